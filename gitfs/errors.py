@@ -1,0 +1,33 @@
+"""Every error that gitfs raises. A message is one line: the cause, then the cure."""
+
+
+class GitfsError(Exception):
+    """The base of all gitfs errors."""
+
+
+class InvalidInput(GitfsError):
+    """An argument, file or dataset row is malformed, ambiguous or past a limit."""
+
+
+class NotFound(GitfsError):
+    """A repo, revision, path, sandbox, snapshot or layer does not exist."""
+
+
+class Busy(GitfsError):
+    """The thing is in use, or its name or path is taken."""
+
+
+class Denied(GitfsError):
+    """The caller may not do this."""
+
+
+class FetchError(GitfsError):
+    """A remote could not be read. A later try may work."""
+
+
+class HostError(GitfsError):
+    """This host lacks something: a device, a program, disk space, a running daemon."""
+
+
+class SandboxFault(GitfsError):
+    """gitfs or the host failed this sandbox, so its rollout must not be scored."""
