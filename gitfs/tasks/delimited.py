@@ -1,0 +1,92 @@
+"""Rows from CSV and its relatives. Every cell stays text, so no SHA is taken for a number."""
+
+import csv
+import sys
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import TextIO
+
+from gitfs.errors import InvalidInput
+from gitfs.tasks.layout import Layout, Row, fault_of, unreadable
+
+_SEPARATORS = ",\t;| "
+_HEADER_WITHIN = 100
+
+
+class _Lines:
+    """Feeds the parser, and can take back the lines that an unclosed quote swallowed."""
+
+    def __init__(self, text: TextIO, number: int) -> None:
+        self.number = number
+        self.record: list[str] = []
+        self._text = text
+        self._again: deque[str] = deque()
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        line = self._again.popleft() if self._again else next(self._text)
+        self.number += 1
+        self.record.append(line)
+        return line
+
+    def rewind(self) -> None:
+        """Go back to the second line of the current record."""
+        self._again.extendleft(reversed(self.record[1:]))
+        self.number -= len(self.record) - 1
+
+
+def text_rows(text: TextIO, name: str, layout: Layout) -> Iterator[Row]:
+    # The limit is process-wide, and its default of 128 KiB is less than many a patch or test list.
+    csv.field_size_limit(sys.maxsize)
+    number, separator, header = _header(text, name, layout)
+    places = {column: place for place, column in enumerate(header) if layout.field(column)}
+    for column in places:
+        if header.count(column) > 1:
+            raise InvalidInput(f"{name} has two columns named {column!r}; remove one")
+    width = max(place for place, column in enumerate(header) if column) + 1
+    lines = _Lines(text, number)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    while True:
+        lines.record.clear()
+        where = f"{name} line {lines.number + 1}"
+        try:
+            record = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            lines.rewind()
+            yield unreadable(f"{where} has a stray quote ({error}); correct or remove it")
+            continue
+        if not any(cell.strip(" \t\x1a\xa0") for cell in record):
+            continue
+        if record[0].startswith(("#", "```")) and len(record) < width:
+            continue
+        if len(record) < width or any(cell.strip() for cell in record[len(header) :]):
+            # A cell too few or too many may have shifted another commit into base_commit.
+            yield unreadable(f"{where} has {len(record)} cells, the header {width}; correct or remove it")
+        elif any(record[place].strip().strip('\ufeff"') != column for column, place in places.items()):
+            row = layout.trim({column: record[place] for column, place in places.items()})
+            yield unreadable(f"{where}: {fault}") if (fault := fault_of(row)) else row
+
+
+def _header(text: TextIO, name: str, layout: Layout) -> tuple[int, str, list[str]]:
+    """The header's line number, separator and names. Titles and comments may stand above it."""
+    for number, line in enumerate(islice(text, _HEADER_WITHIN), 1):
+        for separator in _SEPARATORS:
+            record = next(csv.reader([line.lstrip("\ufeff")], delimiter=separator, skipinitialspace=True), [])
+            names = [cell.strip() for cell in record]
+            fields = set(map(layout.field, names)) - {None}
+            # A title may hold the word "repo" or "patch", so one known name is not always enough.
+            if separator == " ":
+                is_header = len(fields) > 1 and any("_" in column for column in names if layout.field(column))
+            else:
+                is_header = len(fields) > 1 or bool(fields & {"instance_id", "instance"})
+            if is_header:
+                return number, separator, names
+    raise InvalidInput(
+        f"{name} has no header that names instance_id, repo or base_commit; "
+        "add one, or name the columns with --column FIELD=NAME"
+    )

@@ -1,0 +1,86 @@
+"""Open one data file, telling its format, compression and encoding from its first bytes."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from gitfs.errors import InvalidInput, NotFound
+from gitfs.tasks import columnar, delimited, json_text
+from gitfs.tasks.layout import Layout, Row
+
+_JSON = (".jsonl", ".ndjson", ".json")
+_DELIMITED = (".csv", ".tsv")
+_COLUMNAR = (".parquet", ".pq", ".arrow", ".feather")
+_PACKED = (".gz", ".bz2", ".xz")
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_FOREIGN = {
+    b"version https://git-lfs": "a Git LFS pointer; run git lfs pull",
+    b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it",
+}
+_HEAD = 4096
+
+
+def data_suffix(path: Path) -> str | None:
+    """The suffix of a data file's name, looking past any compression suffix."""
+    suffix = Path(path.stem if path.suffix.lower() in _PACKED else path.name).suffix.lower()
+    return suffix if suffix in _JSON + _DELIMITED + _COLUMNAR else None
+
+
+def file_rows(path: Path, layout: Layout) -> Iterator[Row]:
+    try:
+        yield from _rows(path, layout)
+    except FileNotFoundError:
+        raise NotFound(f"there is no file {str(path)!r}; check the path") from None
+    except (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError) as error:
+        raise InvalidInput(f"cannot read {path}: {error}; check that it is whole and readable") from error
+
+
+def _rows(path: Path, layout: Layout) -> Iterator[Row]:
+    suffix = data_suffix(path)
+    with ExitStack() as stack:
+        stream = stack.enter_context(path.open("rb"))
+        head = stream.peek(_HEAD)
+        if head.startswith(columnar.MAGICS):
+            yield from columnar.file_rows(path, head, layout)
+            return
+        for magic, unpack in _UNPACKERS.items():
+            if head.startswith(magic):
+                stream = stack.enter_context(unpack(stream))
+                head = stream.peek(_HEAD)
+                break
+        for magic, what in _FOREIGN.items():
+            if head.startswith(magic):
+                raise InvalidInput(f"{path} is {what}")
+        encoding = _encoding(head)
+        start = head.decode(encoding, errors="ignore").lstrip("\ufeff \t\r\n")
+        if suffix in _COLUMNAR or "\0" in start[:16]:
+            raise InvalidInput(f"{path} is damaged or in an unknown format; give JSONL, JSON, CSV or parquet")
+        # Bytes that are not UTF-8 pass through as surrogates, so that a patch keeps them.
+        errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
+        if suffix in _JSON or start.startswith('{"') or (suffix is None and start.startswith(("{", "["))):
+            text = stack.enter_context(io.TextIOWrapper(stream, encoding, errors))
+            yield from json_text.text_rows(text, start, str(path), layout)
+        else:
+            text = stack.enter_context(io.TextIOWrapper(stream, encoding, errors, newline=""))
+            yield from delimited.text_rows(text, str(path), layout)
+
+
+def _encoding(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if head[1:4:2] == b"\0\0":
+        return "utf-16-le"
+    if head[0:4:2] == b"\0\0":
+        return "utf-16-be"
+    return "utf-8-sig"

@@ -1,0 +1,103 @@
+"""Rows from JSON Lines and JSON, one value in memory at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from gitfs.tasks.layout import NESTED, Layout, Row, fault_of, unreadable
+
+_CHUNK = 1 << 20
+_BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1a]+|(?://|#|```)[^\n]*\n|```\Z)*")
+_NOTHING = re.compile(r"[\s\ufeff\x1a]*(?:$|#|//|```)")
+
+_Value = tuple[int, Any]
+"""A line number, and the value that starts there or the error that it gave."""
+
+
+def text_rows(text: TextIO, start: str, name: str, layout: Layout) -> Iterator[Row]:
+    """`start` is the first part of `text`, which tells a value on each line from a laid-out document."""
+    first, second, *_ = [*(line for line in start.splitlines() if not _NOTHING.match(line)), "", ""]
+    opens = first.startswith("{") and len(first) < 1000 and not first.rstrip(", \t").endswith("}")
+    is_document = first.startswith("[") or (opens and second.lstrip().startswith('"'))
+    for line, value in _document(text) if is_document else _lines(text):
+        if isinstance(value, Exception):
+            cause = value.msg.removesuffix(" at") if isinstance(value, json.JSONDecodeError) else value
+            yield unreadable(f"{name} line {line} is not valid JSON ({cause}); correct or remove it")
+            continue
+        for item in _unwrap(value, layout):
+            row = layout.trim(item) if isinstance(item, dict) else unreadable("not an object; remove it")
+            yield unreadable(f"{name} line {line}: {fault}") if (fault := fault_of(row)) else row
+
+
+def _lines(text: TextIO) -> Iterator[_Value]:
+    decoder = json.JSONDecoder(strict=False)
+    for number, line in enumerate(text, 1):
+        rest = line.strip()
+        # Joining files leaves a BOM before a row, or two rows on one line.
+        while not _NOTHING.match(rest := rest.lstrip("\ufeff, \t")):
+            try:
+                value, end = decoder.raw_decode(rest)
+            except (ValueError, RecursionError) as error:
+                value, end = error, len(rest)
+            yield number, value
+            rest = rest[end:] if isinstance(value, dict | list) else ""
+
+
+def _document(text: TextIO) -> Iterator[_Value]:
+    """The values of a top-level array, or a run of laid-out objects."""
+    decoder = json.JSONDecoder()
+    buffer, done, line = "", 0, 1
+    ended = False
+    while True:
+        start = between.end() if (between := _BETWEEN.match(buffer, done)) else done
+        try:
+            value, end = decoder.raw_decode(buffer, start)
+        except (ValueError, RecursionError) as error:
+            # No JSON string holds a newline, so the next line that opens an object no deeper than this one
+            # starts the next row. If there is none yet, this row may only be cut off by the buffer's end.
+            depth = min(start - buffer.rfind("\n", 0, start) - 1, 64)
+            resume = re.compile(rf"\n[ \t]{{0,{depth}}}\{{").search(buffer, start)
+            cut_off = "\n" not in buffer[getattr(error, "pos", start) :]
+            if not ended and (cut_off or not resume):
+                more = text.read(max(_CHUNK, len(buffer) - done))
+                buffer, done, ended = buffer[done:] + more, 0, not more
+                continue
+            if start == len(buffer):
+                return
+            value, end = error, resume.start() if resume else len(buffer)
+        line += buffer.count("\n", done, start)
+        yield line, value
+        line += buffer.count("\n", start, end)
+        done = end
+
+
+def _unwrap(value: Any, layout: Layout) -> list[Any]:
+    """The rows in one value: a row, a list, a table by columns, rows keyed by id, or lists under names."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    known = {column: cell for column, cell in value.items() if layout.field(column)}
+    if not known:
+        rows = []
+        for key, inner in value.items():
+            if _is_row(inner, layout):
+                has_id = any(layout.field(column) in ("instance_id", NESTED) for column in inner)
+                rows.append(
+                    inner if has_id else {layout.chosen.get("instance_id", "instance_id"): key} | inner
+                )
+            elif isinstance(inner, list) and any(_is_row(item, layout) for item in inner):
+                rows += inner
+        return rows or [value]
+    if len(known) > 1 and all(isinstance(cell, list | dict) for cell in known.values()):
+        table = {
+            column: cell if isinstance(cell, dict) else dict(enumerate(cell))
+            for column, cell in known.items()
+        }
+        index = next(iter(table.values())).keys()
+        if all(cell.keys() == index for cell in table.values()):
+            return [{column: cell[key] for column, cell in table.items()} for key in index]
+    return [value]
+
+
+def _is_row(value: Any, layout: Layout) -> bool:
+    return isinstance(value, dict) and any(map(layout.field, value))

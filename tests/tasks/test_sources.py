@@ -1,0 +1,229 @@
+import csv
+import gzip
+import io
+import json
+import tracemalloc
+
+import datasets
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from gitfs.errors import InvalidInput, NotFound
+from gitfs.tasks import hub, json_text, read_rows, resolve
+from gitfs.tasks.layout import layout_for
+from tests.tasks.rows import BENCH, DIFF, R2E_IMAGE, SCOUT, SKYRL_R2E, SMITH
+
+BLANK = dict.fromkeys(["instance_id", "repo", "base_commit", "use_patch", "patch"]) | {"text": 'a, "b"\nc'}
+DIGITS = BENCH | {"instance_id": "acme__widget-8", "base_commit": "0123456789" * 4}
+ROWS = [BLANK | row for row in (BENCH, DIGITS, SCOUT, SMITH)]
+TASKS = [resolve(row) for row in ROWS]
+LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
+JSONL = "\n".join(LINES) + "\n"
+
+
+def table(rows=ROWS, **dialect):
+    out = io.StringIO()
+    csv.writer(out, **dialect).writerows([list(rows[0]), *(row.values() for row in rows)])
+    return out.getvalue()
+
+
+def outcomes(source, **options):
+    found = []
+    for row in read_rows(source, **options):
+        try:
+            found.append(resolve(row, columns=options.get("columns")))
+        except InvalidInput as error:
+            found.append(str(error))
+    return found
+
+
+TEXTS = {
+    "clean.jsonl": JSONL,
+    "windows.jsonl": "\r\n" + "\r\n \r\n".join(LINES),
+    "joined.jsonl": LINES[0] + LINES[1] + "\n\ufeff" + LINES[2] + "\n" + LINES[3],
+    "fenced.jsonl": f"```json\n{JSONL}```",
+    "lines.json": JSONL,
+    "no-suffix": JSONL,
+    "array.json": json.dumps(ROWS),
+    "indented.json": json.dumps(ROWS, indent=2),
+    "objects.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    "wrapped.json": json.dumps({"version": 1, "data": ROWS}, indent=2),
+    "columns.json": pd.DataFrame(ROWS).to_json(),
+    "clean.csv": table(),
+    "clean.tsv": table(delimiter="\t"),
+    "excel.csv": "sep=;\r\n" + table(delimiter=";") + ";;;;;\r\n\r\n",
+    "titled.csv": "Tasks by repo and patch\n\n" + table(delimiter="|"),
+    "upper.csv": table([{name.upper(): cell for name, cell in row.items()} for row in ROWS]),
+    "joined.csv": table(ROWS[:2]) + "\ufeff" + table(ROWS[2:]),
+    "long.csv": table([row | {"text": "x" * 200_000} for row in ROWS]),
+    "nested.csv": table([{"data_source": "mine", "instance": row} for row in ROWS]),
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "gzip"])
+@pytest.mark.parametrize("name", TEXTS)
+def test_every_way_to_save_text_gives_the_same_tasks(tmp_path, name, encoding):
+    path = tmp_path / (f"{name}.gz" if encoding == "gzip" else name)
+    path.write_bytes(
+        gzip.compress(TEXTS[name].encode()) if encoding == "gzip" else TEXTS[name].encode(encoding)
+    )
+    assert outcomes(path) == TASKS
+
+
+def test_a_patch_keeps_bytes_that_are_not_utf8(tmp_path):
+    (path := tmp_path / "rows.csv").write_bytes(table().encode("latin-1"))
+    assert outcomes(path)[2].patch == DIFF.encode("latin-1")
+
+
+def test_rows_keyed_by_id(tmp_path):
+    row = {"repo": BENCH["repo"], "base_commit": BENCH["base_commit"]}
+    (path := tmp_path / "rows.json").write_text(json.dumps({"acme__widget-7": row}))
+    assert outcomes(path) == TASKS[:1]
+
+
+PLAIN = [f"{row['instance_id']},{row['repo']},{row['base_commit']}" for row in ROWS[:2]]
+
+
+@pytest.mark.parametrize("chunk", [7, 1 << 20])
+@pytest.mark.parametrize(
+    ("name", "lines", "cause"),
+    [
+        ("a.jsonl", [LINES[0], "", LINES[2][:30], LINES[1]], "line 3 is not valid JSON"),
+        ("a.jsonl", [LINES[0], "[" * 100_000, LINES[1]], "line 2 is not valid JSON"),
+        ("a.jsonl", [LINES[0], "42", LINES[1]], "line 2: not an object"),
+        (
+            "a.json",
+            ["[", f" {LINES[0]},", ' {"repo": oops},', f" {LINES[1]}", "]"],
+            "line 3 is not valid JSON",
+        ),
+        ("a.csv", ["instance_id,repo,base_commit", PLAIN[0], 'a,"b,c', PLAIN[1]], "line 3 has a stray quote"),
+        ("a.csv", ["instance_id,repo,base_commit", PLAIN[0], "a,b,c,d", PLAIN[1]], "line 3 has 4 cells"),
+    ],
+)
+def test_a_malformed_line_stops_no_other(tmp_path, monkeypatch, chunk, name, lines, cause):
+    monkeypatch.setattr(json_text, "_CHUNK", chunk)
+    (tmp_path / name).write_text("\n".join(lines))
+    first, refusal, last = outcomes(tmp_path / name)
+    assert [first, last] == TASKS[:2]
+    assert f"{name} {cause}" in refusal
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.jsonl", b"", "holds no rows"),
+        ("a.csv", b"x,y\n1,2\n", "no header"),
+        ("a.csv", b"repo,base_commit,repo\n", "two columns named 'repo'"),
+        ("a.parquet", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("a.parquet", b"PAR1 and no more", "cannot read"),
+        ("a.jsonl.gz", gzip.compress(JSONL.encode())[:-20], "cannot read"),
+        ("a.xlsx", b"PK\x03\x04", "save it as CSV"),
+    ],
+)
+def test_an_unreadable_file_names_its_cause(tmp_path, name, data, cause):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(InvalidInput, match=cause):
+        outcomes(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["data/train.parquet", "./a/b", "rows", ""])
+def test_a_missing_path_is_not_taken_for_a_hub_name(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(NotFound, match="no file or folder"):
+        read_rows(name)
+
+
+def test_parquet_reads_only_the_needed_nested_columns(tmp_path):
+    row = {"prompt": "p", "data_source": "r2e-gym", "instance": SKYRL_R2E | {"patch": DIFF, "text": "t"}}
+    pq.write_table(pa.Table.from_pylist([row]), path := tmp_path / "a.parquet")
+    assert list(read_rows(path)) == [{"data_source": "r2e-gym", "instance": SKYRL_R2E}]
+    assert outcomes(path)[0].image == R2E_IMAGE
+
+
+@pytest.mark.parametrize("write", ["to_parquet", "to_csv", "to_json", "to_feather"])
+def test_other_column_names(tmp_path, write):
+    frame = pd.DataFrame(ROWS).rename(columns={"repo": "project", "patch": "bug"})
+    getattr(frame, write)(path := tmp_path / "rows")
+    assert outcomes(path, columns={"repo": "project", "patch": "bug"}) == TASKS
+
+
+@pytest.mark.parametrize("dump", [json.dumps, lambda rows: "\n".join(map(json.dumps, rows)), table])
+def test_unused_text_is_not_held_in_memory(tmp_path, dump):
+    (path := tmp_path / "rows").write_text(dump([BENCH | {"patch": "x" * 100_000}] * 300))
+    tracemalloc.start()
+    try:
+        rows = list(read_rows(path))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert [resolve(row) for row in rows] == TASKS[:1] * 300
+    assert peak < path.stat().st_size / 4
+
+
+def test_a_folder_of_shards(tmp_path):
+    (tmp_path / "data").mkdir()
+    pq.write_table(pa.Table.from_pylist(ROWS[:2]), tmp_path / "data/test-00000.parquet")
+    (tmp_path / "data/train-00000.jsonl").write_text(LINES[2])
+    (tmp_path / "data/train-00001.jsonl").write_text(LINES[3])
+    (tmp_path / "README.md").write_text("# Rows")
+    assert outcomes(tmp_path) == TASKS
+    assert outcomes(tmp_path, split="train") == TASKS[2:]
+    with pytest.raises(NotFound, match="split 'dev'"):
+        outcomes(tmp_path, split="dev")
+    (tmp_path / "data/broken.parquet").write_bytes(b"PAR1")
+    refusal, *rest = outcomes(tmp_path)
+    assert "broken.parquet" in refusal
+    assert rest == TASKS
+
+
+def test_a_saved_dataset_is_read_and_left_as_it_was(tmp_path):
+    whole = datasets.Dataset.from_list(ROWS)
+    splits = datasets.DatasetDict(train=whole.select([0, 1]), test=whole.select([2, 3]))
+    splits.save_to_disk(str(tmp_path))
+    datasets.load_from_disk(str(tmp_path))["train"].map(lambda row: {"extra": 1})
+    before = sorted(tmp_path.rglob("*"))
+    assert outcomes(tmp_path) == outcomes(splits) == TASKS
+    assert outcomes(tmp_path, split="test") == outcomes(tmp_path / "test") == TASKS[2:]
+    assert outcomes(splits, split="test") == TASKS[2:]
+    with pytest.raises(NotFound, match="choose from train, test"):
+        outcomes(tmp_path, split="dev")
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        iter,
+        pd.DataFrame,
+        lambda rows: pd.DataFrame(rows).set_index("instance_id"),
+        pa.Table.from_pylist,
+        lambda rows: datasets.Dataset.from_list(rows[::-1]).select([3, 2, 1, 0]),
+        lambda rows: datasets.Dataset.from_list(rows).to_iterable_dataset(),
+        lambda rows: datasets.Dataset.from_list([{"instance": row} for row in rows]),
+    ],
+)
+def test_rows_in_memory(make):
+    assert outcomes(make(ROWS)) == TASKS
+
+
+def test_the_hub_loader_on_a_local_copy_of_a_hub_repository(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    (tmp_path / "data").mkdir()
+    for name, rows in {"train": ROWS, "test": ROWS[:3]}.items():
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / f"data/{name}-00000-of-00001.parquet")
+    rows = list(hub.hub_rows(str(tmp_path), "test", layout_for(None)))
+    assert [resolve(row) for row in rows] == TASKS[:3]
+    assert "text" not in rows[0]
+    with pytest.raises(NotFound, match="choose from train, test"):
+        list(hub.hub_rows(str(tmp_path), "dev", layout_for(None)))
+
+
+def test_a_hub_failure_is_one_line(monkeypatch):
+    def unreachable(name, **options):
+        raise ConnectionError(f"no route\nto {name}")
+
+    monkeypatch.setattr(datasets, "load_dataset_builder", unreachable)
+    with pytest.raises(InvalidInput, match="no route to acme/rows"):
+        outcomes("hf://datasets/acme/rows")
