@@ -5,6 +5,7 @@ import json
 import re
 import reprlib
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from gitfs.errors import InvalidInput
@@ -12,6 +13,7 @@ from gitfs.errors import InvalidInput
 _NULLS = frozenset({"", "none", "null", "nan", "na", "n/a", "#n/a", "<na>", "\\n", "-"})
 _TRUE = frozenset({"true", "t", "yes", "y", "1", "1.0"})
 _FALSE = frozenset({"false", "f", "no", "n", "0", "0.0"})
+_SHA = re.compile(r"[0-9a-f]{40}")
 _COMMIT = re.compile(r"([0-9a-f]{40})(\^1?|~1?)?")
 _GITHUB = re.compile(r"^(?:(?:https?://)?(?:www\.)?github\.com/|git@github\.com:)", re.IGNORECASE)
 _REPO = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}/(?!\.+$)[A-Za-z0-9_.][A-Za-z0-9_.-]{0,199}")
@@ -39,11 +41,14 @@ def plain(value: Any) -> Any:
             return None
         if not isinstance(value, str):
             return value
-    return None if value.strip().lower() in _NULLS else value
+    stripped = value.strip()
+    return None if len(stripped) < 5 and stripped.lower() in _NULLS else value
 
 
 def text(name: str, value: Any) -> str:
     """One line of text, without the padding and invisible marks that pasting leaves around it."""
+    if type(value) is str and value.isprintable() and (stripped := value.strip()):
+        return stripped
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
     elif isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
@@ -66,6 +71,8 @@ def flag(name: str, value: Any) -> bool:
 
 def commit(name: str, value: Any) -> str:
     """A full lower-case SHA, or `SHA~1` for any spelling of its first parent."""
+    if type(value) is str and _SHA.fullmatch(value):
+        return value
     if isinstance(value, float):
         raise InvalidInput(f"{name} was rounded to the number {value}; save that column as text")
     if isinstance(value, int) and value >= 10**31:  # An all-digit SHA read as a number loses leading zeros.
@@ -76,6 +83,7 @@ def commit(name: str, value: Any) -> str:
     return f"{match[1]}~1" if match[2] else match[1]
 
 
+@lru_cache(maxsize=4096)
 def repo(value: str) -> str:
     """`owner/name`, from that or a GitHub URL."""
     name = _GITHUB.sub("", value).rstrip("/").removesuffix(".git")

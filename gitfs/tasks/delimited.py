@@ -60,11 +60,11 @@ def text_rows(text: TextIO, name: str, layout: Layout) -> Iterator[Row]:
             lines.rewind()
             yield unreadable(f"{where} has a stray quote ({error}); correct or remove it")
             continue
-        if not any(cell.strip(" \t\x1a\xa0") for cell in record):
+        if not "".join(record).strip(" \t\x1a\xa0"):
             continue
-        if record[0].startswith(("#", "```")) and len(record) < width:
+        if len(record) < width and record[0].startswith(("#", "```")):
             continue
-        if len(record) < width or any(cell.strip() for cell in record[len(header) :]):
+        if len(record) < width or "".join(record[len(header) :]).strip():
             # A cell too few or too many may have shifted another commit into base_commit.
             yield unreadable(f"{where} has {len(record)} cells, the header {width}; correct or remove it")
         elif any(record[place].strip().strip('\ufeff"') != column for column, place in places.items()):

@@ -31,7 +31,7 @@ _R2E_REPOS = {
         "tornadoweb/tornado",
     )
 }
-_R2E_IMAGE = re.compile(r"\S+_final:([0-9a-f]{40})", re.IGNORECASE)
+_R2E_IMAGE = re.compile(r"_final:([0-9a-fA-F]{40})$")
 _BENCH_ID = re.compile(r"[\w.-]+__[\w.-]+-\d{1,7}")
 _SMITH_ID = re.compile(r"([\w.-]+__[\w.-]+\.[0-9a-f]{8})\..+")
 _PRO_ID = re.compile(r"instance_.+?-([0-9a-f]{40})(?:-v.*)?", re.IGNORECASE)
@@ -59,7 +59,8 @@ class _Fields:
         return cells.commit(field, self.raw[field]) if field in self.raw else ""
 
     def need(self, **values: object) -> None:
-        if missing := [field for field, value in values.items() if not value]:
+        if not all(values.values()):
+            missing = [field for field, value in values.items() if not value]
             names = " and ".join(
                 f"{field} (column {cells.show(self.chosen[field])})" if field in self.chosen else field
                 for field in missing
@@ -159,7 +160,7 @@ def _is_smith(fields: _Fields) -> bool:
     return (
         "swesmith/" in fields.repo.lower()
         or "swesmith" in fields.source.replace("-", "").replace("_", "")
-        or _SMITH_ID.fullmatch(fields.id) is not None
+        or ("." in fields.id and _SMITH_ID.fullmatch(fields.id) is not None)
     )
 
 
@@ -198,7 +199,7 @@ def _smith(fields: _Fields, grader: bool) -> Task:
 
 def _r2e_fix(fields: _Fields) -> str:
     """The fix commit of an R2E-Gym row, under whichever name it has. Empty for other rows."""
-    image = _R2E_IMAGE.fullmatch(fields.image) or _R2E_IMAGE.fullmatch(fields.id)
+    image = _R2E_IMAGE.search(fields.image) or _R2E_IMAGE.search(fields.id)
     tagged = image[1].lower() if image else ""
     fix = fields.commit("commit_hash")
     if "commit_hash" in fields.chosen:

@@ -35,7 +35,7 @@ def _lines(text: TextIO) -> Iterator[_Value]:
     for number, line in enumerate(text, 1):
         rest = line.strip()
         # Joining files leaves a BOM before a row, or two rows on one line.
-        while not _NOTHING.match(rest := rest.lstrip("\ufeff, \t")):
+        while rest and not _NOTHING.match(rest := rest.lstrip("\ufeff, \t")):
             try:
                 value, end = decoder.raw_decode(rest)
             except (ValueError, RecursionError) as error:
@@ -76,6 +76,8 @@ def _unwrap(value: Any, layout: Layout) -> list[Any]:
     """The rows in one value: a row, a list, a table by columns, rows keyed by id, or lists under names."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
+    if isinstance(value.get("instance_id"), str):
+        return [value]
     known = {column: cell for column, cell in value.items() if layout.field(column)}
     if not known:
         rows = []

@@ -40,7 +40,7 @@ def unreadable(cause: str) -> Row:
 
 def fault_of(row: Any) -> str | None:
     """The cause given to `unreadable`, if the row is such a stand-in."""
-    return row.get(_FAULT) if isinstance(row, Mapping) else None
+    return row.get(_FAULT) if isinstance(row, dict) else None
 
 
 @lru_cache(maxsize=4096)
@@ -71,6 +71,18 @@ class Layout:
             if field not in self.chosen
         }
         self._fields = usual | taken
+        # The rows of one dataset have the same columns, so each set of names is worked out once.
+        self._flat = lru_cache(maxsize=256)(self._flat_columns)
+
+    def _flat_columns(self, columns: tuple[Any, ...]) -> dict[str, str] | None:
+        """The column of each needed field. None if the row nests another, repeats a field or is a fault."""
+        pairs = [(field, column) for column in columns if (field := self.field(column))]
+        flat = dict(pairs)
+        if not flat or NESTED in flat or len(flat) < len(pairs) or _FAULT in columns:
+            return None
+        if "use_patch" not in flat:
+            flat.pop("patch", None)
+        return flat
 
     def field(self, column: object) -> str | None:
         return self._fields.get(_key(column)) if isinstance(column, str) else None
@@ -87,6 +99,12 @@ class Layout:
 
     def fields(self, row: Any) -> dict[str, Any]:
         """The fields that the row fills."""
+        if type(row) is dict and (flat := self._flat(tuple(row))):
+            return {
+                field: value
+                for field, column in flat.items()
+                if (value := cells.plain(row[column])) is not None
+            }
         if not hasattr(row, "items"):
             raise InvalidInput(f"{cells.show(row)} is not a row; give a mapping of column names to values")
         if fault := fault_of(row):
@@ -105,6 +123,8 @@ class Layout:
 
     def trim(self, row: Mapping[Any, Any]) -> Row:
         """The row without the columns that resolving never reads."""
+        if flat := self._flat(tuple(row)):
+            return {column: row[column] for column in flat.values()}
         try:
             kept = self._keep(row, set(), 0)
             if not any(field == "use_patch" for field, _ in self.walk(kept)):
@@ -131,6 +151,9 @@ def _same(field: str, first: Any, second: Any) -> bool:
     return str(first).strip().lower() == str(second).strip().lower()
 
 
+_USUAL = Layout({})
+
+
 @lru_cache(maxsize=64)
 def _layout(overrides: tuple[tuple[str, str], ...]) -> Layout:
     return Layout(dict(overrides))
@@ -138,7 +161,7 @@ def _layout(overrides: tuple[tuple[str, str], ...]) -> Layout:
 
 def layout_for(columns: Mapping[str, str] | None) -> Layout:
     if not columns:
-        return _layout(())
+        return _USUAL
     if not isinstance(columns, Mapping) or not all(isinstance(name, str) for name in columns.values()):
         raise InvalidInput(f"columns is {cells.show(columns)}; give a mapping such as {{'repo': 'project'}}")
     return _layout(tuple(columns.items()))

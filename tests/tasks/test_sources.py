@@ -208,7 +208,11 @@ def test_rows_in_memory(make):
     assert outcomes(make(ROWS)) == TASKS
 
 
-def test_the_hub_loader_on_a_local_copy_of_a_hub_repository(tmp_path, monkeypatch):
+@pytest.mark.parametrize("has_card", [False, True])
+def test_the_hub_loader_on_a_local_copy_of_a_hub_repository(tmp_path, monkeypatch, has_card):
+    if has_card:
+        features = [{"name": name, "dtype": "bool" if name == "use_patch" else "string"} for name in BLANK]
+        (tmp_path / "README.md").write_text(f"---\ndataset_info: {json.dumps({'features': features})}\n---\n")
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     (tmp_path / "data").mkdir()
     for name, rows in {"train": ROWS, "test": ROWS[:3]}.items():
