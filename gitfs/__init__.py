@@ -1,0 +1,37 @@
+"""Instant, isolated, read-write checkouts of any repo@commit."""
+
+from typing import TYPE_CHECKING, Any
+
+from gitfs.errors import Busy, Denied, FetchError, GitfsError, HostError, InvalidInput, NotFound, SandboxFault
+
+if TYPE_CHECKING:
+    from gitfs.aio import AsyncClient, AsyncSandbox
+    from gitfs.client import Client, Sandbox
+
+__all__ = [
+    "AsyncClient",
+    "AsyncSandbox",
+    "Busy",
+    "Client",
+    "Denied",
+    "FetchError",
+    "GitfsError",
+    "HostError",
+    "InvalidInput",
+    "NotFound",
+    "Sandbox",
+    "SandboxFault",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The clients load on first use, so that a keeper or a command starts without them."""
+    if name not in __all__:
+        raise AttributeError(f"module 'gitfs' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module("gitfs.aio" if name.startswith("Async") else "gitfs.client"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

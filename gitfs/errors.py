@@ -1,5 +1,7 @@
 """Every error that gitfs raises. A message is one line: the cause, then the cure."""
 
+import errno
+
 
 class GitfsError(Exception):
     """The base of all gitfs errors."""
@@ -31,3 +33,9 @@ class HostError(GitfsError):
 
 class SandboxFault(GitfsError):
     """gitfs or the host failed this sandbox, so its rollout must not be scored."""
+
+
+def from_os_error(error: OSError) -> GitfsError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return HostError("the disk is full; free some space, or run `gitfs gc`")
+    return HostError(f"{error}; run `gitfs doctor` and `gitfs fsck`")

@@ -52,11 +52,7 @@ def _split(batch: Mapping[Any, Any]) -> list[Row]:
         known = [value for field, value in layout.walk(batch) if field != "data_source" and value is not None]
     except InvalidInput:
         return [batch]
-    known += [
-        value
-        for column, value in batch.items()
-        if layout.field(column) == NESTED and _items(value) is not None
-    ]
+    known += [value for column, value in batch.items() if layout.field(column) == NESTED and _items(value) is not None]
     lists = [_items(value) for value in known or _leaves(batch)]
     sizes = Counter(len(items) for items in lists if items is not None)
     if not lists or sizes.total() < len(lists):

@@ -95,9 +95,7 @@ def repo(value: str) -> str:
 def branch(instance_id: str) -> str:
     """An instance id that git can read only as a branch: no option, refspec or revision expression."""
     if _BAD_BRANCH.search(instance_id) or len(instance_id.encode()) > 250:
-        raise InvalidInput(
-            f"instance_id {show(instance_id)} is not a branch name; give the name of the task's branch"
-        )
+        raise InvalidInput(f"instance_id {show(instance_id)} is not a branch name; give the name of the task's branch")
     return instance_id
 
 

@@ -71,9 +71,7 @@ class _Fields:
             )
 
 
-def resolve(
-    row: Mapping[str, Any], *, grader: bool = False, columns: Mapping[str, str] | None = None
-) -> Task:
+def resolve(row: Mapping[str, Any], *, grader: bool = False, columns: Mapping[str, str] | None = None) -> Task:
     """The task that a row describes, for the agent or for its grader.
 
     `columns` maps our field names to the row's column names. Raises InvalidInput for a row that is
@@ -174,13 +172,10 @@ def _smith(fields: _Fields, grader: bool) -> Task:
     is_upstream = fields.id.lower().startswith(f"{repo.lower().replace('/', '__')}.")
     if match and name.lower() != match[1].lower() and (fields.base or is_upstream):
         raise InvalidInput(
-            f"instance_id is a SWE-smith task of {match[1]}, but repo is {repo}; "
-            f"set repo to swesmith/{match[1]}"
+            f"instance_id is a SWE-smith task of {match[1]}, but repo is {repo}; set repo to swesmith/{match[1]}"
         )
     if fields.base and name.endswith(f".{fields.base[:8]}"):
-        raise InvalidInput(
-            "base_commit is the upstream commit, which lacks the bug; clear it to use the task's branch"
-        )
+        raise InvalidInput("base_commit is the upstream commit, which lacks the bug; clear it to use the task's branch")
     if fields.use_patch is False and not fields.base:
         raise InvalidInput(
             "use_patch is false and base_commit is empty, so the row could mean the clean tree or the "

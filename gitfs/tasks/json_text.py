@@ -84,17 +84,12 @@ def _unwrap(value: Any, layout: Layout) -> list[Any]:
         for key, inner in value.items():
             if _is_row(inner, layout):
                 has_id = any(layout.field(column) in ("instance_id", NESTED) for column in inner)
-                rows.append(
-                    inner if has_id else {layout.chosen.get("instance_id", "instance_id"): key} | inner
-                )
+                rows.append(inner if has_id else {layout.chosen.get("instance_id", "instance_id"): key} | inner)
             elif isinstance(inner, list) and any(_is_row(item, layout) for item in inner):
                 rows += inner
         return rows or [value]
     if len(known) > 1 and all(isinstance(cell, list | dict) for cell in known.values()):
-        table = {
-            column: cell if isinstance(cell, dict) else dict(enumerate(cell))
-            for column, cell in known.items()
-        }
+        table = {column: cell if isinstance(cell, dict) else dict(enumerate(cell)) for column, cell in known.items()}
         index = next(iter(table.values())).keys()
         if all(cell.keys() == index for cell in table.values()):
             return [{column: cell[key] for column, cell in table.items()} for key in index]

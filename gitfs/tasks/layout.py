@@ -65,10 +65,7 @@ class Layout:
         if len(taken) < len(overrides):
             raise InvalidInput("a column or a field is overridden twice; give each field its own column")
         usual = {
-            _key(column): field
-            for field, columns in _COLUMNS.items()
-            for column in columns
-            if field not in self.chosen
+            _key(column): field for field, columns in _COLUMNS.items() for column in columns if field not in self.chosen
         }
         self._fields = usual | taken
         # The rows of one dataset have the same columns, so each set of names is worked out once.
@@ -100,11 +97,7 @@ class Layout:
     def fields(self, row: Any) -> dict[str, Any]:
         """The fields that the row fills."""
         if type(row) is dict and (flat := self._flat(tuple(row))):
-            return {
-                field: value
-                for field, column in flat.items()
-                if (value := cells.plain(row[column])) is not None
-            }
+            return {field: value for field, column in flat.items() if (value := cells.plain(row[column])) is not None}
         if not hasattr(row, "items"):
             raise InvalidInput(f"{cells.show(row)} is not a row; give a mapping of column names to values")
         if fault := fault_of(row):

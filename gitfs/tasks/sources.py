@@ -15,9 +15,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HUB_PREFIX = re.compile(r"^(?:hf://|https://huggingface\.co/)datasets/")
 
 
-def read_rows(
-    source: Any, *, split: str | None = None, columns: Mapping[str, str] | None = None
-) -> Iterator[Row]:
+def read_rows(source: Any, *, split: str | None = None, columns: Mapping[str, str] | None = None) -> Iterator[Row]:
     """The rows of a file, a folder, a Hub dataset, a table in memory or any iterable. Every split by default.
 
     Rows read from storage hold only the columns that `resolve` needs, under their own names. A malformed

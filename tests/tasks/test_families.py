@@ -104,17 +104,13 @@ def test_refusals_give_cause_then_cure_on_one_line(row, cause):
     assert "; " in str(caught.value)
 
 
-@pytest.mark.parametrize(
-    "repo", ["-x/y", "a/-y", "../y", "a/..", "/a/b", "a/b/c", "a/b c", "ext::a/b", "a/b\nc"]
-)
+@pytest.mark.parametrize("repo", ["-x/y", "a/-y", "../y", "a/..", "/a/b", "a/b/c", "a/b c", "ext::a/b", "a/b\nc"])
 def test_a_repo_is_only_ever_owner_and_name(repo):
     with pytest.raises(InvalidInput, match=r"^repo "):
         resolve(BENCH | {"repo": repo})
 
 
-@pytest.mark.parametrize(
-    "name", ["--all", "+a", "a:b", "a~1", "a^", "a..b", "a@{1}", "HEAD", "a.lock", "a*", "a\0"]
-)
+@pytest.mark.parametrize("name", ["--all", "+a", "a:b", "a~1", "a^", "a..b", "a@{1}", "HEAD", "a.lock", "a*", "a\0"])
 def test_a_branch_is_only_ever_a_branch(name):
     with pytest.raises(InvalidInput, match=r"^instance_id "):
         resolve(SMITH | {"instance_id": name})

@@ -66,9 +66,7 @@ TEXTS = {
 @pytest.mark.parametrize("name", TEXTS)
 def test_every_way_to_save_text_gives_the_same_tasks(tmp_path, name, encoding):
     path = tmp_path / (f"{name}.gz" if encoding == "gzip" else name)
-    path.write_bytes(
-        gzip.compress(TEXTS[name].encode()) if encoding == "gzip" else TEXTS[name].encode(encoding)
-    )
+    path.write_bytes(gzip.compress(TEXTS[name].encode()) if encoding == "gzip" else TEXTS[name].encode(encoding))
     assert outcomes(path) == TASKS
 
 

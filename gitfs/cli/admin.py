@@ -1,0 +1,174 @@
+"""Commands for operators: daemon, doctor, gc and fsck."""
+
+import os
+import sys
+import time
+from typing import Any
+
+import click
+
+from gitfs.channel import Channel
+from gitfs.cli import common
+from gitfs.cli.common import json_option, root_option
+from gitfs.errors import Busy, GitfsError, HostError
+from gitfs.files import try_lock
+from gitfs.units import format_size, parse_size
+
+STOP_WITHIN = 300
+NOT_RUNNING = 3  # as `systemctl status` has it
+
+
+def _is_running(daemon: Channel) -> bool:
+    from gitfs import launch
+
+    return launch.is_running(daemon.layout)
+
+
+@click.group()
+def daemon() -> None:
+    """Control the daemon. The first command that needs one starts it."""
+
+
+@daemon.command()
+@root_option
+def start() -> None:
+    """Start the daemon in the background, and bring back lasting sandboxes."""
+    common.channel().call("ping")
+
+
+@daemon.command()
+@root_option
+def stop() -> None:
+    """Unmount everything and stop. Sandboxes keep their edits for the next start."""
+    from gitfs.fuse.connection import is_mounted
+    from gitfs.linux import start_time
+
+    layout = (channel := common.channel()).layout
+    # After a crash, a daemon is started just to take the dead mounts away.
+    if _is_running(channel) or (os.access(layout.private, os.X_OK) and is_mounted(layout.fuse)):
+        pids, deadline = channel.call("stop"), time.monotonic() + STOP_WITHIN
+        while any(start_time(pid) is not None for pid in pids):
+            if time.monotonic() > deadline:
+                raise HostError(f"the daemon did not stop in {STOP_WITHIN} s; see {layout.log}")
+            time.sleep(0.01)
+
+
+@daemon.command()
+@root_option
+def restart() -> None:
+    """Replace all our processes with the installed version. Sandboxes only pause."""
+    if _is_running(channel := common.channel()):
+        channel.call("restart")
+    channel.call("ping")
+
+
+@daemon.command("run")
+@root_option
+def run_in_foreground() -> None:
+    """Run the daemon in the foreground, as a service manager does."""
+    from gitfs import launch
+    from gitfs.daemon import main
+
+    channel = common.channel()
+    launch.prepare(channel.layout)
+    deadline = time.monotonic() + 2  # the one before may still be ending
+    while (lock := try_lock(channel.layout.daemon_lock)) is None:
+        if time.monotonic() > deadline:
+            raise Busy(f"a daemon runs for {channel.layout.root}; end it with `gitfs daemon stop`")
+        time.sleep(0.02)
+    os.environ.update({main.RENEW: "1", main.FOREGROUND: "1"})
+    main.run(channel.settings, lock, [], os.environ)
+
+
+def _print_status(now: dict[str, Any]) -> None:
+    lines = {
+        "root": now["root"],
+        "back end": now["backend"],
+        "processes": ", ".join(f"{process['role']} {process['pid']}" for process in now["processes"]),
+        "sandboxes": f"{now['sandboxes']} live, {now['releasing']} being released, {now['faults']} failed by us",
+        "views": f"{now['views']}; {now['view_hits']} hits, {now['view_misses']} misses",
+        "FUSE": f"{now['fuse_requests']} requests, {now['worker_deaths']} workers replaced",
+        "disk": ", ".join(f"{use} {format_size(size)}" for use, size in now["disk"].items()),
+    }
+    for name, times in now["latency"].items():
+        if times["count"]:
+            lines[f"  {name}"] = f"p50 {times['p50'] * 1e3:.2f} ms, p99 {times['p99'] * 1e3:.2f} ms ({times['count']})"
+    for name, text in lines.items():
+        click.echo(f"{name:<12} {text}")
+
+
+@daemon.command()
+@json_option
+@root_option
+def status(as_json: bool) -> None:
+    """Show processes, sandboxes, disk, cache hits and latencies. Exits with 3 if none runs."""
+    if _is_running(channel := common.channel()):
+        return (common.print_json if as_json else _print_status)(channel.call("status"))
+    stopped = {"running": False, "root": str(channel.layout.root), "processes": [], "fuse_requests": 0}
+    common.print_json(stopped) if as_json else click.echo(f"no daemon runs for {channel.layout.root}")
+    sys.exit(NOT_RUNNING)
+
+
+@click.command()
+@json_option
+@root_option
+def doctor(as_json: bool) -> None:
+    """Check this host, and say how to cure what is wrong. Starts no daemon."""
+    from gitfs import host
+    from gitfs.sandbox import backends
+
+    channel = common.channel()
+    running = _is_running(channel)
+    ours = not running or os.access(channel.layout.private, os.X_OK)
+    checks = list(host.checks(channel.layout.root)) if ours else []
+    if all(check.state != "failed" for check in checks):
+        try:
+            if running:
+                now = channel.call("status")
+                name, why = now["backend"], now["backend_reason"]
+            else:
+                channel.layout.create()
+                backend, why = backends.choose(channel.layout, channel.settings.backend)
+                name = backend.name
+            checks.append(host.Check("backend", "ok", f"{name}: {why}"))
+        except GitfsError as error:
+            checks.append(host.Check("backend", "failed", str(error)))
+    common.print_table([check._asdict() for check in checks], as_json, state=str, name=str, detail=str)
+    sys.exit(any(check.state == "failed" for check in checks))
+
+
+@click.command()
+@click.option("--cache-budget", metavar="SIZE", help="Instead of the setting, this once.")
+@click.option("--store-budget", metavar="SIZE", help="Instead of the setting, this once.")
+@click.option("--unpin", is_flag=True, help="Forget which repos and views were prefetched.")
+@json_option
+@root_option
+def gc(as_json: bool, unpin: bool, **budgets: str | None) -> None:
+    """Bring the cache and the store within their budgets."""
+    sizes: dict[str, Any] = {name: parse_size(size) for name, size in budgets.items() if size is not None}
+    report = common.channel().call("gc", unpin=unpin, **sizes)
+    if as_json:
+        return common.print_json(report)
+    freed, cache, store = (format_size(report[key]) for key in ("cache_freed", "cache", "store"))
+    removed = ", ".join(report["repos_removed"]) or "no repo"
+    return click.echo(f"freed {freed} of cache and removed {removed}; the cache has {cache}, the store {store}")
+
+
+@click.command()
+@click.option("--repair", is_flag=True, help="Fetch damaged repos again, and drop damaged cache files.")
+@json_option
+@root_option
+def fsck(repair: bool, as_json: bool) -> None:
+    """Verify the store, the cache, snapshots and layers. Exits with 1 if any is damaged."""
+    channel = common.channel()
+    problems = channel.call("fsck", repair=repair, **channel.online())
+    if as_json:
+        common.print_json(problems)
+    else:
+        click.echo(
+            "\n".join("{what}: {problem}; {cure}".format(**problem) for problem in problems) or "no damage found"
+        )
+    sys.exit(bool(problems))
+
+
+COMMANDS = [daemon, doctor, gc, fsck]

@@ -1,0 +1,119 @@
+"""What the commands share: the client, output, and completion."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import click
+
+from gitfs.channel import Channel
+from gitfs.client import Client
+from gitfs.errors import GitfsError, InvalidInput
+
+
+def _keep_root(context: click.Context, _: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        context.meta["root"] = value
+
+
+root_option = click.option(
+    "--root",
+    metavar="DIR",
+    expose_value=False,
+    callback=_keep_root,
+    help="Where all state is. [env: GITFS_ROOT]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+offline_option = click.option("--offline", is_flag=True, help="Fail instead of fetching.")
+split_option = click.option("--split", help="The dataset's split.")
+
+
+def _columns(context: click.Context, _: click.Parameter, pairs: Sequence[str]) -> dict[str, str] | None:
+    if bad := [pair for pair in pairs if "=" not in pair]:
+        raise InvalidInput(f"--column {bad[0]!r} has no =; write it like repo=repository")
+    return dict(pair.split("=", 1) for pair in pairs) or None
+
+
+column_option = click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="FIELD=NAME",
+    callback=_columns,
+    help="Read a field from this column.",
+)
+
+
+def client(context: click.Context | None = None) -> Client:
+    """The command's client. On a terminal, it shows the progress of any fetch."""
+    context = context or click.get_current_context()
+    fs = Client(context.meta.get("root"))
+    if sys.stderr.isatty():
+        fs._channel.progress = context.with_resource(_progress_bar())
+    return fs
+
+
+def channel() -> Channel:
+    return client()._channel
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    bars: list[Any] = []
+
+    def show(phase: str, done: int, total: int) -> None:
+        from tqdm import tqdm
+
+        if not bars or bars[-1].desc != phase:
+            if bars:
+                bars.pop().close()
+            bars.append(tqdm(desc=phase, total=total, leave=False))
+        bars[-1].update(done - bars[-1].n)
+
+    try:
+        yield show
+    finally:
+        for bar in bars:
+            bar.close()
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def printable(text: object) -> str:
+    """A name from a repository may hold anything; a terminal must get none of its control characters."""
+    return str(text) if str(text).isprintable() else repr(text)
+
+
+def print_table(rows: Iterable[Mapping[str, Any]], as_json: bool, **columns: Callable[[Any], object]) -> None:
+    if as_json:
+        return print_json(rows)
+    cells = [["-" if row[key] is None else printable(show(row[key])) for key, show in columns.items()] for row in rows]
+    if cells and sys.stdout.isatty():
+        cells.insert(0, [key.upper() for key in columns])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for line in cells:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    return None
+
+
+def short(commit: str) -> str:
+    return commit[:12]
+
+
+def completer(op: str, key: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Completes from a listing of the daemon's, but starts none for that."""
+
+    def complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+        with contextlib.suppress(GitfsError):
+            if (daemon := Client(context.meta.get("root"))._channel).layout.socket.exists():
+                return [row[key] for row in daemon.call(op) if row[key].startswith(typed)]
+        return []
+
+    return complete
+
+
+sandbox_argument = click.argument("sandbox", shell_complete=completer("sandboxes", "id"))

@@ -1,0 +1,102 @@
+"""Commands about sandboxes: mount, umount, list, diff, reset and fork."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from gitfs.cli import common, mounting
+from gitfs.cli.common import completer, json_option, root_option, sandbox_argument
+from gitfs.client import Sandbox
+from gitfs.errors import GitfsError, InvalidInput
+
+
+def _announce(box: Sandbox, as_json: bool) -> None:
+    common.print_json(box._described) if as_json else click.echo(os.fsencode(box.path))
+
+
+@click.command()
+@click.argument("target", metavar="REPO@REV", required=False, shell_complete=completer("repos", "name"))
+@click.argument("path", required=False, type=click.Path(readable=False))
+@mounting.mount_options
+@json_option
+def mount(target: str | None, path: str | None, as_json: bool, **options: Any) -> None:
+    """Make a sandbox and print its path. It lasts until `umount` or its --ttl.
+
+    REV is a SHA, a branch, a tag or X~1; what is missing is fetched. PATH is an empty directory of yours.
+    With --dataset or --snapshot, give only PATH.
+    """
+    if not mounting.needs_target(options) and path is None:
+        if target and "@" in os.path.basename(target) and not target.startswith(("/", ".")):
+            raise InvalidInput(f"{target!r} looks like REPO@REV; give one thing to mount, or write ./ before a path")
+        target, path = None, target
+    _announce(mounting.mount(common.client(), target, path, options, tied=False), as_json)
+
+
+@click.command()
+@click.argument("sandboxes", metavar="SANDBOX...", nargs=-1, shell_complete=completer("sandboxes", "id"))
+@click.option("--all", "everything", is_flag=True, help="Every sandbox that you may release.")
+@root_option
+def umount(sandboxes: tuple[str, ...], everything: bool) -> None:
+    """Release sandboxes, by id or path, and drop their edits."""
+    if bool(sandboxes) == everything:
+        raise InvalidInput("name the sandboxes to release, or give --all alone")
+    fs, failed = common.client(), False
+    for box in fs.sandboxes() if everything else sandboxes:
+        try:
+            (box if isinstance(box, Sandbox) else fs.sandbox(box)).close()
+        except GitfsError as error:
+            click.echo(f"gitfs: {error}", err=True)
+            failed = True
+    sys.exit(failed)
+
+
+@click.command("list")
+@json_option
+@root_option
+def list_sandboxes(as_json: bool) -> None:
+    """List the sandboxes."""
+    common.print_table(common.channel().call("sandboxes"), as_json, id=str, repo=str, commit=common.short, path=str)
+
+
+@click.command()
+@sandbox_argument
+@click.option("--stat", is_flag=True, help="Only a summary.")
+@click.option("--force", is_flag=True, help="Print it even if gitfs failed this sandbox.")
+@click.option("--json", "as_json", is_flag=True, help="Print the lines added and deleted in each file, as JSON.")
+@root_option
+def diff(sandbox: str, stat: bool, force: bool, as_json: bool) -> None:
+    """Print a sandbox's patch against its starting state."""
+    box, form = common.client().sandbox(sandbox), "numstat" if as_json else "stat" if stat else "patch"
+    output = box._channel.call("diff", sandbox=box.id, form=form, force=force)
+    if not as_json:
+        return click.echo(output, nl=False)
+    files = []
+    for line in os.fsdecode(output).split("\0")[:-1]:
+        *counts, path = line.split("\t", 2)
+        added, deleted = (None if count == "-" else int(count) for count in counts)
+        files.append({"path": path, "added": added, "deleted": deleted})
+    return common.print_json(files)
+
+
+@click.command()
+@sandbox_argument
+@root_option
+def reset(sandbox: str) -> None:
+    """Take a sandbox back to its starting state. Refused while anything uses it."""
+    common.client().sandbox(sandbox).reset()
+
+
+@click.command()
+@sandbox_argument
+@click.argument("path", required=False, type=click.Path(readable=False))
+@click.option("--ttl", metavar="30m", help="Release the fork after this long.")
+@json_option
+@root_option
+def fork(sandbox: str, path: str | None, ttl: str | None, as_json: bool) -> None:
+    """Make a sandbox with another's whole state, and print its path."""
+    _announce(common.client().sandbox(sandbox).fork(path, ttl=ttl, detach=True), as_json)
+
+
+COMMANDS = [mount, umount, list_sandboxes, diff, reset, fork]

@@ -1,0 +1,91 @@
+"""Commands about snapshots and layers."""
+
+import click
+
+from gitfs.cli import common
+from gitfs.cli.common import completer, json_option, root_option, sandbox_argument
+from gitfs.units import format_size
+
+SHOWN_COPIES = 10
+
+
+@click.group()
+def snapshot() -> None:
+    """A sandbox's changes, frozen, to resume from."""
+
+
+@snapshot.command("create")
+@sandbox_argument
+@click.argument("name")
+@root_option
+def create_snapshot(sandbox: str, name: str) -> None:
+    """Freeze a sandbox's changes as NAME, for `mount --snapshot`."""
+    common.client().sandbox(sandbox).snapshot(name)
+
+
+@snapshot.command("list")
+@json_option
+@root_option
+def list_snapshots(as_json: bool) -> None:
+    """List the snapshots."""
+    rows = common.channel().call("snapshots")
+    common.print_table(rows, as_json, name=str, repo=str, commit=common.short, size=format_size)
+
+
+@snapshot.command("rm")
+@click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=completer("snapshots", "name"))
+@root_option
+def remove_snapshots(names: tuple[str, ...]) -> None:
+    """Remove snapshots that no sandbox was mounted from."""
+    for name in names:
+        common.client().remove_snapshot(name)
+
+
+@click.group()
+def layer() -> None:
+    """Build products that are part of a sandbox's starting state."""
+
+
+@layer.command("create")
+@click.argument("name")
+@click.option("--from", "sandbox", metavar="SANDBOX", help="A sandbox in which the project was built.")
+@click.option("--from-dir", type=click.Path(readable=False), help="A prepared checkout, such as an image's /testbed.")
+@click.option("--base", metavar="REPO@REV", help="The commit that --from-dir is a checkout of.")
+@json_option
+@root_option
+def create_layer(name: str, sandbox: str | None, from_dir: str | None, base: str | None, as_json: bool) -> None:
+    """Keep what differs from the commit as NAME, for `mount --layer`."""
+    made = common.client().create_layer(name, sandbox=sandbox, from_dir=from_dir, base=base)
+    if copies := list(made["copies"].items()):
+        click.echo(
+            f"gitfs: warning: {len(copies)} of its files are copies of tracked sources, and would show the "
+            "clean code beside a planted bug; remove them and make the layer again",
+            err=True,
+        )
+        for path, source in copies[:SHOWN_COPIES]:
+            click.echo(f"  {common.printable(path)} = {common.printable(source)}", err=True)
+    if as_json:
+        common.print_json(made)
+    else:
+        click.echo(f"{name}: {made['files']} files, {len(made['edits'])} tracked edits, {format_size(made['size'])}")
+
+
+@layer.command("list")
+@json_option
+@root_option
+def list_layers(as_json: bool) -> None:
+    """List the layers."""
+    rows = common.channel().call("layers")
+    common.print_table(rows, as_json, name=str, repo=str, commit=common.short, files=str, size=format_size)
+
+
+@layer.command("rm")
+@click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=completer("layers", "name"))
+@root_option
+def remove_layers(names: tuple[str, ...]) -> None:
+    """Remove layers that no sandbox or snapshot uses."""
+    for name in names:
+        common.client().remove_layer(name)
+
+
+COMMANDS = [snapshot, layer]

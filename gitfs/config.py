@@ -1,0 +1,113 @@
+"""Settings, from the environment over a config file. Only the edges call `load`."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gitfs.errors import InvalidInput
+from gitfs.layout import Layout
+from gitfs.units import parse_size
+
+SYSTEM_ROOT = Path("/var/lib/gitfs")
+SYSTEM_CONFIG = Path("/etc/gitfs/config.toml")
+
+
+class Settings(NamedTuple):
+    root: Path
+    layers: dict[str, str]
+    remote: str = "https://github.com/{repo}.git"
+    store: Path | None = None
+    shared_store: Path | None = None
+    group: str | None = None
+    backend: str | None = None
+    workers: int = min(4, max(2, len(os.sched_getaffinity(0)) // 4))
+    idle_views: int = 128
+    cache_budget: int = 20 << 30
+    store_budget: int | None = None
+    warm_budget: int = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
+    metrics_port: int | None = None
+
+
+def _path(value: Any) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(value)))
+
+
+def _number(low: int, high: int) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        if not low <= int(value) <= high:
+            raise ValueError(f"give a number from {low} to {high}")
+        return int(value)
+
+    return parse
+
+
+def is_url(source: str) -> bool:
+    """By git's rule: a scheme or an scp-style host puts a colon before the first slash."""
+    return ":" in source.partition("/")[0]
+
+
+def _remote(value: Any) -> str:
+    template = str(value) if "{repo}" in value else value.rstrip("/") + "/{repo}"
+    return template if is_url(template) else os.path.abspath(os.path.expanduser(template))
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "root": _path,
+    "layers": lambda table: {str(key): str(name) for key, name in table.items()},
+    "remote": _remote,
+    "store": _path,
+    "shared_store": _path,
+    "group": str,
+    "backend": str,
+    "workers": _number(1, 64),
+    "idle_views": _number(0, 100_000),
+    "cache_budget": parse_size,
+    "store_budget": parse_size,
+    "warm_budget": parse_size,
+    "metrics_port": _number(1, 65535),
+}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"cannot read config file {path}: {error}; mend it as UTF-8 TOML") from None
+
+
+def _config_files() -> list[Path]:
+    if named := os.environ.get("GITFS_CONFIG"):
+        return [Path(named)]
+    home = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
+    return [path for path in (SYSTEM_CONFIG, home / "gitfs/config.toml") if os.path.exists(path)]
+
+
+def _default_root() -> Path:
+    if os.geteuid() == 0 or os.access(Layout(SYSTEM_ROOT).socket, os.W_OK):
+        return SYSTEM_ROOT
+    return _path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / "gitfs"
+
+
+def load(root: str | os.PathLike[str] | None = None) -> Settings:
+    found: dict[str, tuple[Any, str]] = {}
+    for path in _config_files():
+        found |= {key: (value, f"{key} in {path}") for key, value in _read(path).items()}
+    for key in _PARSERS.keys() - {"layers"}:
+        if value := os.environ.get(variable := f"GITFS_{key.upper()}"):
+            found[key] = (value, variable)
+    if root is not None:
+        found["root"] = (root, "root")
+    values: dict[str, Any] = {"layers": {}}
+    for key, (value, origin) in found.items():
+        if key not in _PARSERS:
+            raise InvalidInput(f"{origin} is not a setting; use one of {', '.join(_PARSERS)}")
+        try:
+            values[key] = _PARSERS[key](value)
+        except (ValueError, TypeError, AttributeError, InvalidInput) as error:
+            raise InvalidInput(f"{origin} has a bad value: {error}") from None
+    if "root" not in values:
+        values["root"] = _default_root()
+    return Settings(**values)

@@ -1,0 +1,1 @@
+"""The daemon: the control socket, and all that it keeps track of."""

@@ -1,0 +1,177 @@
+"""Requests about snapshots and layers."""
+
+import contextlib
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from gitfs.daemon.api.base import Api
+from gitfs.daemon.api.sandboxes import check_quota
+from gitfs.daemon.caller import Caller
+from gitfs.daemon.record import Lease, Record
+from gitfs.daemon.sandboxes import check_id
+from gitfs.errors import Busy, Denied, HostError, InvalidInput
+from gitfs.files import disk_usage, fsync, opened, scratch
+from gitfs.sandbox import layers
+from gitfs.sandbox.copy import Copier
+from gitfs.sandbox.shelf import Shelf
+
+_PUBLIC = ("name", "repo", "commit", "uid", "created", "size")
+
+
+def _describe(record: dict[str, Any]) -> dict[str, Any]:
+    found = {key: record[key] for key in _PUBLIC}
+    if "edits" in record:
+        found |= {"files": record["files"], "edits": sorted(record["edits"]), "copies": record["copies"]}
+    return found
+
+
+class ShelfApi(Api):
+    def _stamp(self, caller: Caller, request: str) -> dict[str, Any]:
+        return {"id": check_id(request), "uid": caller.uid, "created": time.time()}
+
+    def _removable(self, caller: Caller, shelf: Shelf, name: str) -> dict[str, Any]:
+        """The record; a damaged one is empty, and only for the daemon's user to remove."""
+        try:
+            record = shelf.get(name)
+        except HostError:
+            caller.require_admin(f"remove a damaged {shelf.kind}")
+            return {}
+        caller.require(record["uid"], f"{shelf.kind} {name}")
+        return record
+
+    def snapshot(self, caller: Caller, id: str, sandbox: str, name: str) -> dict[str, Any]:
+        shelf, views = self._services.snapshots, self._services.views
+        with self._sandboxes.claiming(f"snapshot {name}"), self._sandboxes.holding(caller, sandbox) as box:
+            if not shelf.made_by(name, id):
+                self._services.monitor.find_faults()
+                record = self._stamp(caller, id) | {"backend": self._sandboxes.backend.name}
+                record |= {key: getattr(box.record, key) for key in ("view", "repo", "commit", "fault")}
+                with shelf.adding(name, record) as folder:
+                    (folder / "upper").mkdir()
+                    Copier(folder / "upper", durable=True).copy_tree(box.disk.upper)
+                    fsync(*views.files(views[box.record.view]))
+                    record["size"] = disk_usage(folder)
+                views.pin(box.record.view)
+            return _describe(shelf.get(name))
+
+    def restore(
+        self,
+        caller: Caller,
+        id: str,
+        name: str,
+        path: str | None = None,
+        read_only: bool = False,
+        tied: bool = False,
+        ttl: float | None = None,
+        quota: int | None = None,
+    ) -> dict[str, Any]:
+        shelf, backend = self._services.snapshots, self._sandboxes.backend.name
+        with self._sandboxes.once(caller, id) as box, self._sandboxes.claiming(f"snapshot {name}"):
+            if not box:
+                caller.require((found := shelf.get(name))["uid"], f"snapshot {name}")
+                if found["backend"] != backend:
+                    raise HostError(f"snapshot {name} needs the {found['backend']} back end; set backend to that")
+                if found["view"] not in self._services.views:
+                    raise HostError(f"the view of snapshot {name} is lost; run `gitfs fsck`")
+                lease = Lease.of(caller.pid if tied else None, ttl)
+                record = Record(id, caller.uid, found["view"], found["repo"], found["commit"], backend, lease)
+                record.read_only, record.quota = read_only, check_quota(quota)
+                record.snapshot, record.fault = name, found["fault"]
+                box = self._sandboxes.create(record, path, shelf.folder(name) / "upper")
+            return box.record.describe()
+
+    def snapshots(self, caller: Caller) -> list[dict[str, Any]]:
+        return [_describe(record) for record in self._services.snapshots.all() if caller.owns(record["uid"])]
+
+    def remove_snapshot(self, caller: Caller, name: str) -> None:
+        with self._sandboxes.claiming(f"snapshot {name}"):
+            record = self._removable(caller, self._services.snapshots, name)
+            if users := [box.record.id for box in self._sandboxes.all() if box.record.snapshot == name]:
+                raise Busy(f"snapshot {name} is in use by sandbox {users[0]}; release that first")
+            self._services.snapshots.remove(name)
+            if record:
+                self._services.views.unpin(record["view"])
+
+    def layer_from_sandbox(self, caller: Caller, id: str, name: str, sandbox: str) -> dict[str, Any]:
+        with self._sandboxes.holding(caller, sandbox) as box, self._sandboxes.root(box) as root:
+            self._services.monitor.check(box)
+            view = self._services.views[box.record.view]
+            return self._capture(caller, id, name, view.repo, box.record.commit, root, (view.uid, view.gid))
+
+    def layer_from_dir(
+        self,
+        caller: Caller,
+        id: str,
+        name: str,
+        path: str,
+        repo: str,
+        rev: str,
+        remote: str,
+        env: dict[str, str],
+    ) -> dict[str, Any]:
+        self._services.layers.made_by(name, id)
+        with self._states.holding(repo), self._readable(caller, os.path.join("/", path)) as source:
+            commit = self._store.resolve(repo, rev, self._access(caller, remote, env))
+            return self._capture(caller, id, name, repo, commit, source, self._owner(caller, None))
+
+    @contextlib.contextmanager
+    def _readable(self, caller: Caller, path: str) -> Iterator[int]:
+        """The directory; for another user, a copy of it that they made with their own rights."""
+        with contextlib.ExitStack() as stack:
+            source = path
+            if user := caller.user:
+                source = str(stack.enter_context(scratch(self._services.layout.staging)))
+                os.chown(source, user.uid, user.gid)
+                copy = [
+                    "cp",
+                    "-dR",
+                    "--preserve=mode,timestamps,links",
+                    "--reflink=auto",
+                    "--",
+                    f"{path}/.",
+                    source,
+                ]
+                if (result := subprocess.run([*user.command(), *copy], capture_output=True, env={})).returncode:
+                    why = os.fsdecode(result.stderr).partition("\n")[0]
+                    raise Denied(f"cannot import {path!r}: {why}; give a directory that you can read")
+            elif self._services.layout.private.is_relative_to(os.path.realpath(path)):
+                raise InvalidInput(f"{path!r} holds gitfs's own root; give the checkout itself")
+            try:
+                fd = stack.enter_context(opened(source, os.O_PATH | os.O_DIRECTORY))
+            except OSError as error:
+                raise InvalidInput(f"cannot read {path!r} ({error.strerror}); give a directory") from None
+            yield fd
+
+    def _capture(
+        self,
+        caller: Caller,
+        request: str,
+        name: str,
+        repo: str,
+        commit: str,
+        source: int,
+        owner: tuple[int, int],
+    ) -> dict[str, Any]:
+        shelf, record = self._services.layers, self._stamp(caller, request)
+        with self._sandboxes.claiming(f"layer {name}"):
+            if not shelf.made_by(name, request):
+                if any(other["id"] == request for other in shelf.all()):
+                    raise InvalidInput("another layer has this request's id; use gitfs.Client")
+                with shelf.adding(name, record) as folder:
+                    tmp = self._services.layout.tmp
+                    record |= layers.capture(self._store.open(repo), commit, source, owner, folder, tmp)
+            return _describe(shelf.get(name))
+
+    def layers(self, caller: Caller) -> list[dict[str, Any]]:
+        return [_describe(record) for record in self._services.layers.all() if caller.may_use(record["uid"])]
+
+    def remove_layer(self, caller: Caller, name: str) -> None:
+        with self._sandboxes.claiming(f"layer {name}"):
+            record = self._removable(caller, self._services.layers, name)
+            self._services.monitor.end_unlinked()
+            self._sandboxes.reaper.reap()
+            self._services.warming.drop_holds(lambda view: view.layer == record.get("id", ""))
+            self._states.remove_layer(name, record.get("id"))

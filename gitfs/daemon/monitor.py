@@ -1,0 +1,96 @@
+"""Watching live sandboxes: their leases, their quotas, and whether we have failed them."""
+
+import contextlib
+import threading
+
+from gitfs import host
+from gitfs.daemon.sandboxes import Box, Sandboxes
+from gitfs.daemon.views import Views
+from gitfs.errors import SandboxFault
+from gitfs.fuse.board import Board
+from gitfs.fuse.table import Table
+from gitfs.logs import log
+from gitfs.sandbox import quota
+from gitfs.units import format_size
+
+
+class Monitor:
+    def __init__(self, sandboxes: Sandboxes, views: Views, table: Table, board: Board) -> None:
+        self._sandboxes = sandboxes
+        self._views = views
+        self._table = table
+        self._board = board
+        self._lock = threading.Lock()
+        self._stopped: dict[str, int] = {}
+        self.faults = 0
+
+    def _end(self, box: Box, why: str) -> None:
+        if box.lock.acquire(blocking=False):  # else a request has it; the next round will do
+            try:
+                log("info", "lease ended", sandbox=box.record.id, why=why)
+                self._sandboxes.release(box)
+            finally:
+                box.lock.release()
+
+    def end_leases(self) -> None:
+        starts: dict[int, int | None] = {}
+        for box in self._sandboxes.all():
+            if box.record.lease.has_ended(starts):
+                self._end(box, "its process or its ttl ended")
+
+    def end_unlinked(self) -> None:
+        """Apart from `end_leases`, since a caller's path may be on a share that hangs."""
+        for box in self._sandboxes.all():
+            if box.record.lease.link and box.record.lease.link_is_gone(box.record.path):
+                self._end(box, "its link was removed")
+
+    def _fail(self, box: Box, why: str) -> None:
+        if not box.record.fault:
+            box.record.fault = why
+            self.faults += 1
+            log("error", "sandbox failed", sandbox=box.record.id, why=why)
+        if box.lock.acquire(blocking=False):
+            with contextlib.suppress(OSError):  # a full disk
+                self._sandboxes.save_if_live(box)
+            box.lock.release()
+
+    def find_faults(self) -> None:
+        with self._lock:
+            faults = {fault.node: fault for fault in self._board.new_faults()}
+            is_full = host.free_space(self._sandboxes.layout.disks) <= host.LOW_DISK
+            held: dict[str, set[int]] = {}
+            for box in self._sandboxes.all() if faults or is_full else ():
+                if box.record.fault:
+                    continue
+                if is_full and not box.record.read_only:
+                    self._fail(box, "the host's disk filled")
+                with contextlib.suppress(KeyError):  # it has just been released
+                    for view in (box.record.view, self._views[box.record.view].base or ""):
+                        if view not in held:
+                            held[view] = self._table.holds(view, set(faults)) if faults else set()
+                        for node in held[view]:
+                            if faults[node].time >= box.record.started:
+                                self._fail(box, f"gitfs served an I/O error (EIO) for {faults[node].why}")
+
+    def enforce_quotas(self, boxes: list[Box] | None = None) -> None:
+        limited = [(box, box.disk) for box in boxes or self._sandboxes.all() if box.record.quota]
+        sizes = quota.measure([disk.upper for _, disk in limited]) if limited else {}
+        for box, disk in limited:
+            size = sizes.get(disk.upper, 0)
+            # A file that was made during one freeze is caught by the next.
+            if box.record.quota and size > box.record.quota and self._stopped.get(disk.source) != size:
+                self._stopped[disk.source] = size
+                self._sandboxes.backends[box.record.backend].stop_writes(disk)
+                self._fail(box, f"its disk filled: it passed its quota of {format_size(box.record.quota)}")
+        if not boxes:
+            live = {disk.source for _, disk in limited}
+            self._stopped = {source: size for source, size in self._stopped.items() if source in live}
+
+    def check(self, box: Box) -> None:
+        self.find_faults()
+        self.enforce_quotas([box])
+        if box.record.fault:
+            raise SandboxFault(
+                f"sandbox {box.record.id} failed: {box.record.fault}; drop this rollout "
+                "(`gitfs diff --force` gives its patch anyway)"
+            )

@@ -1,0 +1,132 @@
+"""The daemon's parts, put together, and the threads that tend them."""
+
+import os
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from gitfs import host
+from gitfs.config import Settings
+from gitfs.daemon import metrics, recovery
+from gitfs.daemon.monitor import Monitor
+from gitfs.daemon.sandboxes import Sandboxes
+from gitfs.daemon.states import States
+from gitfs.daemon.supervisor import Supervisor
+from gitfs.daemon.upkeep import Upkeep
+from gitfs.daemon.views import Views
+from gitfs.daemon.warming import Warming
+from gitfs.fuse import board
+from gitfs.fuse.table import Table
+from gitfs.layout import Layout
+from gitfs.logs import log
+from gitfs.processes import rotate_log
+from gitfs.sandbox import backends
+from gitfs.sandbox.quota import measure
+from gitfs.sandbox.shelf import Shelf
+from gitfs.store.cache import Cache
+from gitfs.store.store import Store
+
+
+class Services:
+    def __init__(self, settings: Settings, supervisor: Supervisor) -> None:
+        self.settings = settings
+        self.layout = layout = Layout(settings.root)
+        self.supervisor = supervisor
+        self.timings = metrics.Timings()
+        self.store = Store(settings.store or layout.store, layout.staging, settings.shared_store)
+        self.cache = Cache(layout.cache, layout.tmp)
+        self.snapshots = Shelf("snapshot", layout.snapshots, layout.tmp)
+        self.layers = Shelf("layer", layout.layers, layout.tmp)
+        table = Table(supervisor.fds[1])
+        self.views = Views(layout, self.store, table, supervisor.fds[0])
+        self.states = States(self.store, self.cache, self.views, self.layers)
+        self.warming = Warming(self.views, settings.warm_budget, settings.workers)
+        backend, self.backend_reason = backends.choose(layout, settings.backend)
+        self.sandboxes = Sandboxes(layout, self.views, self.states, backend)
+        self.monitor = Monitor(self.sandboxes, self.views, table, supervisor.board)
+        self.upkeep = Upkeep(layout, self.store, self.cache, self.views, self.states)
+        self._stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._disk: tuple[float, dict[str, int]] = (0.0, {})
+        for snapshot in self.snapshots.all():
+            self.views.pin(snapshot["view"])
+
+    def start(self, check_root: Callable[[], None]) -> None:
+        settings, monitor = self.settings, self.monitor
+        if settings.metrics_port:
+            metrics.serve(settings.metrics_port, self.status)
+        recovery.recover(self.sandboxes, self.views, self.supervisor.is_new)
+        self.supervisor.wait_for_a_worker()
+        monitor.end_leases()
+        self._every(0.25, monitor.end_leases, monitor.find_faults, check_root)
+        self._every(0.25, monitor.end_unlinked)
+        self._every(0.25, monitor.enforce_quotas)
+        self._every(0.25, self.sandboxes.reaper.reap)
+        self._every(0.25, self.sandboxes.sync)
+        self._every(1, self.warming.expire, lambda: self.views.evict(keep=settings.idle_views))
+        self._every(60, lambda: self.upkeep.collect(settings.cache_budget, settings.store_budget))
+        self._every(60, lambda: rotate_log(self.layout.log))
+        threading.Thread(target=self.upkeep.sweep, daemon=True).start()
+
+    def _every(self, seconds: float, *chores: Callable[[], object]) -> None:
+        def loop() -> None:
+            pause = seconds
+            while not self._stopping.wait(pause):
+                start = time.monotonic()
+                for chore in chores:
+                    try:
+                        chore()
+                    except Exception:
+                        log("error", "a chore failed", trace=traceback.format_exc())
+                pause = max(seconds, min(5, time.monotonic() - start))
+
+        self._threads.append(threading.Thread(target=loop, daemon=True))
+        self._threads[-1].start()
+
+    def pause(self) -> None:
+        """End the background work, and leave every mount as it is."""
+        self._stopping.set()
+        self.warming.stop()
+        deadline = time.monotonic() + 2
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _disk_usage(self) -> dict[str, int]:
+        """Measured again only when the last figure is ten times as old as it took to get."""
+        if (start := time.monotonic()) >= self._disk[0]:
+            layout = self.layout
+            folders = {"store": self.store.path, "cache": layout.cache, "sandboxes": layout.disks}
+            folders |= {"snapshots": layout.snapshots, "layers": layout.layers}
+            sizes = measure(list(folders.values()))
+            self._disk = (
+                start + 10 * (time.monotonic() - start),
+                {use: sizes.get(at, 0) for use, at in folders.items()},
+            )
+        return self._disk[1] | {"free": host.free_space(self.layout.root)}
+
+    def processes(self) -> list[tuple[str, int]]:
+        workers = [("worker", pid) for pid in self.supervisor.board.workers()]
+        return [("daemon", os.getpid()), ("keeper", self.supervisor.keeper), *workers]
+
+    def status(self) -> dict[str, Any]:
+        notes = self.supervisor.board
+        return {
+            "running": True,
+            "root": str(self.layout.root),
+            "backend": self.sandboxes.backend.name,
+            "backend_reason": self.backend_reason,
+            "processes": [{"role": role, "pid": pid} for role, pid in self.processes()],
+            "sandboxes": len(self.sandboxes.all()),
+            "releasing": len(self.sandboxes.reaper),
+            "views": len(self.views),
+            "view_hits": self.views.hits,
+            "view_misses": self.views.misses,
+            "warm_bytes": self.warming.held_bytes,
+            "fuse_requests": notes.numbers[board.REQUESTS],
+            "worker_deaths": notes.numbers[board.WORKER_DEATHS],
+            "faults": self.monitor.faults,
+            "disk": self._disk_usage(),
+            "latency": self.timings.summary() | {"fuse": metrics.summarise_histogram(notes.numbers[board.LATENCY])},
+        }

@@ -1,0 +1,51 @@
+"""The directory that a sandbox is mounted on. It is opened once, then checked and used by its descriptor."""
+
+import os
+import struct
+from pathlib import Path
+
+from gitfs import linux
+from gitfs.errors import Busy, Denied, InvalidInput
+from gitfs.files import fd_path, opened
+from gitfs.layout import Layout
+
+
+def user_folder(layout: Layout, uid: int) -> Path:
+    """Where a user's sandboxes are. Root's may be entered, since they can be made for any owner."""
+    folder = layout.mounts / str(uid)
+    if not folder.exists():
+        folder.mkdir(0o700, exist_ok=True)
+        if uid == 0:
+            folder.chmod(0o711)
+        elif uid != os.geteuid():  # it stays ours, so that the user cannot put a link in it
+            acl = [(0x01, 7, -1), (0x02, 5, uid), (0x04, 0, -1), (0x10, 5, -1), (0x20, 0, -1)]
+            entries = b"".join(struct.pack("<HHI", tag, mode, who % 2**32) for tag, mode, who in acl)
+            os.setxattr(folder, "system.posix_acl_access", struct.pack("<I", 2) + entries)
+    return folder
+
+
+def open_own(layout: Layout, uid: int, name: str) -> int:
+    (path := user_folder(layout, uid) / name).mkdir(0o555, exist_ok=True)
+    return os.open(path, os.O_PATH | os.O_DIRECTORY)
+
+
+def open_given(layout: Layout, path: str, uid: int, *, must_be_empty: bool = True) -> int:
+    try:
+        fd = os.open(os.path.join("/", path), os.O_PATH | os.O_DIRECTORY)
+    except OSError as error:
+        raise InvalidInput(f"cannot mount on {path!r} ({error.strerror}); give an empty directory") from None
+    try:
+        if uid not in (0, os.fstat(fd).st_uid):
+            raise Denied(f"{path!r} is not yours; give an empty directory that you own")
+        if Path(os.readlink(fd_path(fd))).is_relative_to(layout.private):
+            raise InvalidInput(f"{path!r} is among gitfs's own files; give a directory outside {layout.root}")
+        with opened(f"{fd_path(fd)}/..", os.O_PATH) as parent:
+            if linux.mount_id(parent) != linux.mount_id(fd):
+                raise Busy(f"{path!r} is busy: something is mounted on it; unmount that, or give another path")
+        with os.scandir(fd_path(fd)) as entries:
+            if must_be_empty and next(entries, None):
+                raise Busy(f"{path!r} is not empty; give an empty directory")
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd

@@ -1,0 +1,123 @@
+"""Locks, atomic writes and versioned records."""
+
+import contextlib
+import fcntl
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gitfs.errors import HostError
+from gitfs.layout import FORMAT
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock, in this process and any child given it; None if it is taken."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        return None
+    return fd
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[int]:
+    """Exclude other threads and processes. The lock file exists only while it is wanted."""
+    while True:
+        with opened(path, os.O_RDWR | os.O_CREAT) as fd:
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            if os.fstat(fd).st_nlink:
+                try:
+                    yield fd
+                finally:
+                    path.unlink(missing_ok=True)
+                return
+
+
+@contextlib.contextmanager
+def opened(path: str | bytes | Path, flags: int, dir_fd: int | None = None) -> Iterator[int]:
+    fd = os.open(path, flags, 0o600, dir_fd=dir_fd)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def fd_path(fd: int) -> str:
+    """A short path to an open file, free of the commas, colons and symlinks in its real one."""
+    return f"/proc/self/fd/{fd}"
+
+
+def fsync(*paths: Path) -> None:
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError), opened(path, os.O_RDONLY) as fd:
+            os.fsync(fd)
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+    temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+        if durable:
+            fsync(temporary)
+        os.rename(temporary, path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
+
+
+def write_record(path: Path, record: dict[str, Any], *, durable: bool = True) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT, **record}).encode(), durable=durable)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        version = record.pop("format")
+    except (ValueError, KeyError, AttributeError, TypeError):
+        raise HostError(f"{path} is damaged; restore it from a backup or remove it") from None
+    if version != FORMAT:
+        raise HostError(f"{path} has format {version}, and this gitfs reads {FORMAT}; upgrade gitfs")
+    return record
+
+
+def remove_tree(path: Path) -> None:
+    """Remove a tree that a sandbox may have shaped: any depth, any modes, links never followed."""
+    remove = ["rm", "-rf", "--one-file-system", "--", str(path)]
+    result = subprocess.run(remove, capture_output=True)
+    if result.returncode and os.geteuid():
+        subprocess.run(["chmod", "-R", "u+rwX", "--", str(path)], capture_output=True)
+        result = subprocess.run(remove, capture_output=True)
+    if result.returncode:
+        raise OSError(os.fsdecode(result.stderr.partition(b"\n")[0]))
+
+
+@contextlib.contextmanager
+def scratch(parent: Path) -> Iterator[Path]:
+    """A temporary folder that may be renamed away. Its name has our pid, for `sweep`."""
+    path = Path(tempfile.mkdtemp(prefix=f".tmp-{os.getpid()}-", dir=parent))
+    try:
+        yield path
+    finally:
+        if path.exists():
+            remove_tree(path)
+
+
+def sweep(parent: Path) -> None:
+    """Remove the scratch folders of processes that were killed."""
+    for path in parent.glob(".tmp-*"):
+        if not os.path.exists(f"/proc/{path.name.split('-')[1]}"):
+            with contextlib.suppress(OSError):
+                remove_tree(path)
+
+
+def disk_usage(path: Path) -> int:
+    """Bytes of disk under `path`. Files that vanish meanwhile are not counted."""
+    output = subprocess.run(["du", "-sxB1", "--", str(path)], capture_output=True).stdout
+    return int(output.split()[0]) if output else 0

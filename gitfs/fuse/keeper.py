@@ -1,0 +1,168 @@
+"""The keeper: it reads /dev/fuse, relays to the workers, and remembers each request until it is answered.
+
+It loads only the standard library, so that a new one takes over within milliseconds.
+"""
+
+import contextlib
+import errno
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+from subprocess import Popen
+
+from gitfs import logs
+from gitfs.fuse import board, wire
+from gitfs.fuse.pool import Job, Pool
+from gitfs.layout import Layout
+from gitfs.processes import spawn, spawn_daemon
+
+TICK = 0.25
+# What a daemon says on its connection: whether to start another should it die.
+REVIVE, LEAVE = b"r", b"l"
+
+
+class Keeper:
+    def __init__(self, layout: Layout, store: str, workers: int, listener: int, connection: list[int]) -> None:
+        self._layout = layout
+        self._connection = connection
+        self._fuse, table, board_fd = connection
+        self._board = board.Board(board_fd)
+        self._listener = socket.socket(fileno=listener)
+        self._poller = select.epoll()
+        self._poller.register(self._fuse, select.EPOLLIN)
+        self._poller.register(listener, select.EPOLLIN)
+        self._buffer = memoryview(bytearray(64 << 10))
+        self._listed: dict[int, int] = {}
+        self._daemon: socket.socket | None = None
+        self._child: Popen[bytes] | None = None
+        self._revive = False
+        self._stop_by: float | None = None
+        self._mounted = True
+        self._can_resend = False
+
+        def start(end: int) -> Popen[bytes]:
+            fds = [end, table, board_fd]
+            return spawn("gitfs.fuse.worker", layout.root, store, *fds, fds=fds)
+
+        self._pool = Pool(workers, start, self._poller, self._board, self._answered)
+
+    def run(self) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: self._drain())
+        # Have the kernel send again what an earlier keeper took and never answered (Linux 6.9).
+        self._can_resend = self._write(wire.RESEND)
+        wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup[1])
+        self._poller.register(wakeup[0], select.EPOLLIN | select.EPOLLONESHOT)
+        pool, tended = self._pool, 0.0
+        while self._mounted:
+            now = time.monotonic()
+            if now - tended > TICK or pool.unsettled:
+                tended = now
+                pool.tend(now)
+                self._tend_daemon()
+                self._board.numbers[board.HEARTBEAT] += 1
+            if self._stop_by and (pool.idle or now > self._stop_by):
+                break
+            for fd, _ in self._poller.poll(0.002 if pool.unsettled else TICK):
+                if fd == self._fuse:
+                    self._take_request()
+                elif worker := pool.workers.get(fd):
+                    pool.receive(worker, time.monotonic())
+                elif fd == self._listener.fileno():
+                    self._meet_daemon()
+                elif self._daemon and fd == self._daemon.fileno():
+                    self._hear_daemon(self._daemon)
+        pool.close()
+
+    def _drain(self) -> None:
+        """Take no more requests, and finish those in hand unless the next keeper can get them again."""
+        if not self._stop_by:
+            self._stop_by = time.monotonic() + (0.2 if self._can_resend else 60)
+            self._poller.unregister(self._fuse)
+
+    def _take_request(self) -> None:
+        try:
+            request = wire.parse_request(bytes(self._buffer[: os.readv(self._fuse, [self._buffer])]))
+        except OSError as error:
+            self._mounted = error.errno not in (errno.ENODEV, errno.ECONNABORTED)
+            return
+        except wire.Malformed as error:
+            logs.log("error", "malformed request", why=error)
+            self._write(wire.reply(int.from_bytes(self._buffer[8:16], "little"), error=errno.EIO))
+            return
+        self._board.numbers[board.REQUESTS] += 1
+        if request.opcode == wire.READDIRPLUS and self._listed.pop(request.node, None) == request.offset:
+            self._write(wire.reply(request.unique))  # the kernel asks on until it is given nothing
+        elif request.relayed:
+            self._pool.submit(Job(request, time.monotonic()))
+        elif answer := wire.own_answer(request):
+            self._write(answer)
+
+    def _answered(self, job: Job, data: bytes | memoryview) -> None:
+        self._write(data)
+        if job.request.opcode == wire.READDIRPLUS and (end := wire.end_of_listing(job.request, data)):
+            if len(self._listed) > 4096:
+                self._listed.clear()
+            self._listed[job.request.node] = end
+        microseconds = int((time.monotonic() - job.since) * 1e6)
+        self._board.numbers[board.LATENCY.start + min(31, microseconds.bit_length())] += 1
+        self._board.numbers[board.LATENCY_SUM] += microseconds
+
+    def _write(self, data: bytes | memoryview) -> bool:
+        try:
+            os.write(self._fuse, data)
+        except OSError:  # the caller has gone, or the mount has
+            return False
+        return True
+
+    def _meet_daemon(self) -> None:
+        """Give a daemon its own copy of the descriptors, so that either of us can die."""
+        with contextlib.suppress(OSError):
+            daemon, _ = self._listener.accept()
+            daemon.setblocking(False)
+            socket.send_fds(daemon, [str(os.getpid()).encode()], self._connection)
+            self._forget_daemon()
+            self._daemon = daemon
+            self._poller.register(daemon, select.EPOLLIN)
+
+    def _hear_daemon(self, daemon: socket.socket) -> None:
+        try:
+            word = daemon.recv(16)
+        except BlockingIOError:
+            return
+        except OSError:
+            word = b""
+        if word:
+            self._revive = word.endswith(REVIVE)
+        else:
+            self._forget_daemon()
+            self._tend_daemon()
+
+    def _forget_daemon(self) -> None:
+        if self._daemon:
+            self._poller.unregister(self._daemon)
+            self._daemon.close()
+            self._daemon = None
+
+    def _tend_daemon(self) -> None:
+        status = self._child.poll() if self._child else 0
+        if status is not None and status > 0:
+            self._revive = False  # it could not start; a client will try again and be told why
+            self._child = None
+        if self._revive and not self._daemon and not self._stop_by:
+            with contextlib.suppress(OSError):
+                self._child = spawn_daemon(self._layout, self._connection) or self._child
+
+
+def main() -> None:
+    logs.start("keeper")
+    root, store, workers, listener, *connection = sys.argv[1:]
+    Keeper(Layout(Path(root)), store, int(workers), int(listener), list(map(int, connection))).run()
+
+
+if __name__ == "__main__":
+    main()

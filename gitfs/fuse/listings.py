@@ -1,0 +1,82 @@
+"""Directory listings with their inode numbers: from memory, else the table, else the store."""
+
+import functools
+import re
+import threading
+from collections import OrderedDict
+
+from gitfs.fuse.table import Table
+from gitfs.layout import Layout
+from gitfs.store.cache import Cache
+from gitfs.store.store import Store
+from gitfs.view import dotgit, manifest, nodes
+from gitfs.view.nodes import Node
+from gitfs.view.worktree import WorkTree
+
+CACHED_ENTRIES = 20_000
+
+
+class Listing:
+    __slots__ = ("by_name", "entries")
+
+    def __init__(self, found: list[tuple[int, Node]]) -> None:
+        self.entries = [(node.name, number, node) for number, node in found]
+        self.by_name = {entry[0]: entry for entry in self.entries}
+
+
+class Listings:
+    def __init__(self, layout: Layout, store: Store, cache: Cache, table: Table) -> None:
+        self._table = table
+        self._salt = layout.salt.read_bytes()
+        self._worktree = WorkTree(store, cache, self._salt)
+        self._dotgit = dotgit.DotGit(layout, store, cache, self._worktree)
+        self._manifest = functools.lru_cache(256)(functools.partial(manifest.load, layout.views))
+        self._recent: OrderedDict[tuple[int, int], Listing] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def view_root(self, name: bytes) -> tuple[int, Node] | None:
+        if not re.fullmatch(rb"[0-9a-f]{16}", name):
+            return None
+        try:
+            view = self._manifest(name.decode())
+        except FileNotFoundError:
+            return None
+        return self._record(view.id, b"root", [self._worktree.root(view)])[0]
+
+    def get(self, number: int, parent: Node, part: int, patient: bool = False) -> Listing:
+        if listing := self._recent.get((number, part)):
+            return listing
+        key = b"%x.%d" % (number, part)
+        if (recorded := self._table.listing(parent.view, key)) is not None:
+            found = [(child, nodes.decode(record)) for child, record in recorded]
+        else:
+            children = self._children(parent, part, patient)
+            if damaged := [node.path for node in children if node.kind == nodes.DAMAGED]:
+                # Not the lasting answer: the store may be mended.
+                key += b".%x" % nodes.node_id(b"\0".join(node.encode() for node in children), self._salt)
+            found = self._record(parent.view, key, children)
+            if damaged:
+                return Listing(found)
+        return self._remember((number, part), Listing(found))
+
+    def _children(self, parent: Node, part: int, patient: bool) -> list[Node]:
+        view = self._manifest(parent.view)
+        if parent.kind == nodes.GIT:
+            return self._dotgit.children(view, parent, part, patient)
+        children = self._worktree.children(view, parent, patient)
+        return [*children, dotgit.root(view)] if view.git and not parent.path else children
+
+    def _record(self, view: str, key: bytes, children: list[Node]) -> list[tuple[int, Node]]:
+        records = [node.encode() for node in children]
+        ids = self._table.record(view, key, [(nodes.node_id(record, self._salt), record) for record in records])
+        return list(zip(ids, children, strict=True))
+
+    def _remember(self, key: tuple[int, int], listing: Listing) -> Listing:
+        with self._lock:
+            if self._recent.setdefault(key, listing) is listing:
+                self._size += len(listing.entries) + 1
+            # The last few stay whatever their size: a huge directory is read in many requests.
+            while self._size > CACHED_ENTRIES and len(self._recent) > 64:
+                self._size -= len(self._recent.popitem(last=False)[1].entries) + 1
+        return listing

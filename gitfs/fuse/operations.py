@@ -1,0 +1,134 @@
+"""The five questions that the keeper passes on: lookup, getattr, readlink, read and readdir."""
+
+import errno
+import os
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import pyfuse3
+import trio
+from pyfuse3 import EntryAttributes, FileHandleT, FileNameT, FUSEError, InodeT, ReaddirToken, RequestContext
+
+from gitfs.fuse.board import Board
+from gitfs.fuse.listings import Listing, Listings
+from gitfs.fuse.table import Table
+from gitfs.fuse.wire import ROOT
+from gitfs.logs import log
+from gitfs.view import dotgit, nodes
+from gitfs.view.content import Content
+from gitfs.view.nodes import Node, Slow
+
+FOREVER = 10 * 365 * 86400
+_ROOT = nodes.directory(nodes.TREE, "", os.getuid(), os.getgid(), None, b"")
+
+T = TypeVar("T")
+
+
+def _attributes(number: int, node: Node) -> EntryAttributes:
+    attributes: Any = EntryAttributes()
+    kind, attributes.st_mode, size, mtime, attributes.st_uid, attributes.st_gid = node[:6]
+    attributes.st_ino = number
+    attributes.st_size = size
+    attributes.st_blocks = (size + 4095) // 4096 * 8
+    attributes.st_nlink = 1  # directories too: the overlay gives 1 for those that it merges
+    attributes.st_atime_ns = attributes.st_mtime_ns = attributes.st_ctime_ns = mtime * 10**9
+    attributes.entry_timeout = attributes.attr_timeout = 0 if kind == nodes.DAMAGED else FOREVER
+    return attributes  # type: ignore[no-any-return]
+
+
+def _absent(timeout: int) -> EntryAttributes:
+    attributes = EntryAttributes()
+    attributes.st_ino = InodeT(0)
+    attributes.entry_timeout = timeout
+    return attributes
+
+
+class Operations(pyfuse3.Operations):
+    supports_dot_lookup = True
+
+    def __init__(self, table: Table, board: Board, listings: Listings, content: Content) -> None:
+        super().__init__()
+        self._table = table
+        self._board = board
+        self._listings = listings
+        self._content = content
+        self._turns: dict[Hashable, trio.Lock] = {}
+        self._threads = trio.CapacityLimiter(256)
+
+    def _node(self, number: int) -> Node:
+        if record := self._table.get(number):
+            return nodes.decode(record)
+        if number == ROOT:
+            return _ROOT
+        raise FUSEError(errno.ESTALE)
+
+    def _failed(self, number: int, node: Node, error: Exception) -> FUSEError:
+        """Whatever goes wrong is EIO on this node, and the mount goes on."""
+        why = f"{os.fsdecode(node.path) or '.'}: {error or repr(error)}"
+        log("error", "served EIO", node=number, why=why, kind=type(error).__name__)
+        self._board.report(number, why)
+        return FUSEError(errno.EIO)
+
+    async def _patiently(self, key: Hashable, work: Callable[[], T]) -> T:
+        """Run `work` in a thread. Those who want the same thing take turns, and all but the first find it done."""
+        lock = self._turns.setdefault(key, trio.Lock())
+        try:
+            async with lock:
+                return await trio.to_thread.run_sync(work, limiter=self._threads)
+        finally:
+            if not lock.locked():
+                self._turns.pop(key, None)
+
+    async def _listing(self, number: int, node: Node, part: int) -> Listing:
+        try:
+            try:
+                return self._listings.get(number, node, part)
+            except Slow:
+                return await self._patiently((number, part), lambda: self._listings.get(number, node, part, True))
+        except Exception as error:
+            raise self._failed(number, node, error) from None
+
+    async def lookup(self, parent_inode: InodeT, name: FileNameT, ctx: RequestContext | None = None) -> EntryAttributes:
+        parent = self._node(parent_inode)
+        if name == b".":  # the overlay asks this to find a copied-up file's origin
+            return _attributes(parent_inode, parent)
+        if parent_inode == ROOT:
+            try:
+                found = self._listings.view_root(name)
+            except Exception as error:
+                raise self._failed(ROOT, parent, error) from None
+            return _attributes(*found) if found else _absent(0)
+        if name == b"..":
+            raise FUSEError(errno.ESTALE)
+        listing = await self._listing(parent_inode, parent, dotgit.parts(parent, name)[0])
+        entry = listing.by_name.get(name)
+        return _attributes(entry[1], entry[2]) if entry else _absent(FOREVER)
+
+    async def getattr(self, inode: InodeT, ctx: RequestContext | None = None) -> EntryAttributes:
+        return _attributes(inode, self._node(inode))
+
+    async def readdir(self, fh: FileHandleT, start_id: int, token: ReaddirToken) -> None:
+        node, position = self._node(fh), 2
+        for offset, dots in enumerate((b".", b"..")[start_id:], start_id + 1):
+            pyfuse3.readdir_reply(token, FileNameT(dots), _attributes(fh, node), offset)
+        for part in dotgit.parts(node) if fh != ROOT else ():
+            entries = (await self._listing(fh, node, part)).entries
+            for index in range(max(0, start_id - position), len(entries)):
+                name, number, child = entries[index]
+                if not pyfuse3.readdir_reply(token, FileNameT(name), _attributes(number, child), position + index + 1):
+                    return
+            position += len(entries)
+
+    async def read(self, fh: FileHandleT, off: int, size: int) -> bytes:
+        node = self._node(fh)
+        try:
+            while True:
+                try:
+                    return self._content.read(node, off, size)
+                except Slow:
+                    await self._patiently(node.ref, lambda: self._content.spill(node))
+        except Exception as error:
+            raise self._failed(fh, node, error) from None
+
+    async def readlink(self, inode: InodeT, ctx: RequestContext | None = None) -> FileNameT:
+        return FileNameT(await self.read(FileHandleT(inode), 0, 4095))

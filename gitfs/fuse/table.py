@@ -1,0 +1,112 @@
+"""The node table: what each inode number means, in shared memory that outlives any process.
+
+A node is recorded before the kernel hears of it, and freed with the last view that listed it. Keys:
+
+    n<id>              -> count of listings that hold the node, then its record
+    v<view><listing>   -> the ids in that listing
+"""
+
+import array
+import contextlib
+import fcntl
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import lmdb
+
+from gitfs.files import fd_path
+from gitfs.view.nodes import ID_BITS
+
+_MAP_SIZE = 32 << 30  # address space; only pages in use take memory
+
+
+def _key(node: int) -> bytes:
+    return b"n" + node.to_bytes(8)
+
+
+class Table:
+    def __init__(self, fd: int) -> None:
+        # The kernel drops a flock when its holder is killed, and LMDB commits by one write, so a kill
+        # at any moment leaves the table sound. A flock needs an open file of this process's own.
+        self._fd = os.open(fd_path(fd), os.O_RDWR)
+        self._lock = threading.Lock()
+        fcntl.flock(self._fd, fcntl.LOCK_EX)
+        options = {"subdir": False, "lock": False, "writemap": True, "sync": False, "metasync": False}
+        self._env: Any = lmdb.open(fd_path(fd), map_size=_MAP_SIZE, **options)
+        fcntl.flock(self._fd, fcntl.LOCK_UN)
+
+    @contextlib.contextmanager
+    def _transaction(self, *, write: bool = False) -> Iterator[Any]:
+        with self._lock:
+            fcntl.flock(self._fd, fcntl.LOCK_EX if write else fcntl.LOCK_SH)
+            try:
+                with self._env.begin(write=write) as transaction:
+                    yield transaction
+            finally:
+                fcntl.flock(self._fd, fcntl.LOCK_UN)
+
+    def get(self, node: int) -> bytes | None:
+        with self._transaction() as transaction:
+            value: bytes | None = transaction.get(_key(node))
+        return value and value[4:]
+
+    def listing(self, view: str, name: bytes) -> list[tuple[int, bytes]] | None:
+        with self._transaction() as transaction:
+            if (ids := transaction.get(b"v" + view.encode() + name)) is None:
+                return None
+            return [(node, transaction.get(_key(node))[4:]) for node in array.array("Q", ids)]
+
+    def record(self, view: str, name: bytes, listing: Sequence[tuple[int, bytes]]) -> list[int]:
+        """Record (wanted id, record) pairs, once. A node whose id another has gets the next free one."""
+        key, ids = b"v" + view.encode() + name, array.array("Q")
+        with self._transaction(write=True) as transaction:
+            if (known := transaction.get(key)) is not None:
+                return list(array.array("Q", known))
+            for node, record in listing:
+                while (value := transaction.get(_key(node))) and value[4:] != record:
+                    node = max(2, (node + 1) % (1 << ID_BITS))
+                count = int.from_bytes(value[:4]) if value else 0
+                transaction.put(_key(node), (count + 1).to_bytes(4) + record)
+                ids.append(node)
+            transaction.put(key, ids.tobytes())
+        return list(ids)
+
+    def holds(self, view: str, wanted: set[int]) -> set[int]:
+        """Which of these nodes the view has listed."""
+        with self._transaction() as transaction:
+            return {node for _, ids in self._listings(transaction, view) for node in wanted.intersection(ids)}
+
+    def views(self) -> set[str]:
+        found: set[str] = set()
+        with self._transaction() as transaction:
+            cursor, start = transaction.cursor(), b"v"
+            while cursor.set_range(start):
+                found.add(cursor.key()[1:17].decode())
+                start = cursor.key()[:17] + b"\xff" * 64
+        return found
+
+    def free(self, view: str) -> None:
+        """Forget a view's nodes, a little at a time, so that workers are never held up for long."""
+        while True:
+            with self._transaction(write=True) as transaction:
+                listings = [item for _, item in zip(range(64), self._listings(transaction, view), strict=False)]
+                for key, ids in listings:
+                    for node in map(_key, ids):
+                        value = transaction.get(node)
+                        if count := int.from_bytes(value[:4]) - 1:
+                            transaction.put(node, count.to_bytes(4) + value[4:])
+                        else:
+                            transaction.delete(node)
+                    transaction.delete(key)
+            if not listings:
+                return
+
+    @staticmethod
+    def _listings(transaction: Any, view: str) -> Iterator[tuple[bytes, Sequence[int]]]:
+        cursor, prefix = transaction.cursor(), b"v" + view.encode()
+        for key, ids in cursor if cursor.set_range(prefix) else ():
+            if not key.startswith(prefix):
+                return
+            yield key, array.array("Q", ids)

@@ -1,0 +1,69 @@
+"""What users may call things, checked before a name nears a path or a command."""
+
+import os
+import re
+
+from gitfs.config import is_url
+from gitfs.errors import InvalidInput
+
+_PART = r"[A-Za-z0-9_.][A-Za-z0-9_.+-]*"
+_BAD_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|\.lock(/|$)|[/.]$|^@$")
+_ANCESTRY = re.compile(r"(?:[~^][0-9]{0,9}|\^\{(?:commit)?\})*$")
+
+
+def check_repo(name: str) -> str:
+    if (
+        len(name) > 160
+        or not re.fullmatch(f"{_PART}(/{_PART}){{0,3}}", name)
+        or ".." in name
+        or ("." in name.split("/"))
+    ):
+        raise InvalidInput(
+            f"{redact(name)[:200]!r} is not a repo name; use owner/name, "
+            "or add a path or URL with `gitfs fetch SOURCE --name REPO`"
+        )
+    return name
+
+
+def check_name(kind: str, name: str) -> str:
+    """The name of a snapshot or layer."""
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,199}", name) or ".." in name:
+        raise InvalidInput(
+            f"{name[:200]!r} is not a {kind} name; use up to 200 letters, digits and _.+- "
+            "and start with a letter or digit"
+        )
+    return name
+
+
+def check_branch(name: str) -> str:
+    if name in ("", "HEAD") or _BAD_REF.search(name) or len(os.fsencode(name)) > 250:
+        raise InvalidInput(f"{name[:250]!r} is not a branch name; see `git help check-ref-format`")
+    return name
+
+
+def split_rev(rev: str) -> tuple[str, str]:
+    """A revision as its name and its ancestry suffix: `main~2` is `main` and `~2`."""
+    match = _ANCESTRY.search(rev) if len(rev) <= 1024 else None
+    if not match or not (name := rev[: match.start()]) or _BAD_REF.search(name):
+        raise InvalidInput(f"{rev[:200]!r} is not a revision; give a SHA, a branch, a tag or X~1")
+    return name, match[0]
+
+
+def is_sha(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-fA-F]{40}", text))
+
+
+def redact(text: str) -> str:
+    """Text without the credentials or query of any URL in it."""
+    text = re.sub(r"(://)[^/\s]*@", r"\1", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s']*", r"\1", text)
+
+
+def name_of(source: str) -> str:
+    """The default name for a source: owner/name for a URL, the last part for a path."""
+    text = re.sub(r"(/?\.git|\.bundle)?/*$", "", redact(source))
+    keep = 2 if is_url(source) and not source.startswith("file:") else 1
+    if is_url(source):
+        text = re.sub(r"^[^/]*://[^/]*|^[^/]*?:", "", text)
+    parts = [re.sub(r"[^A-Za-z0-9_.+-]|^-|\.(?=\.)", "_", part) for part in text.split("/") if part]
+    return check_repo("/".join(parts[-keep:]))

@@ -1,0 +1,266 @@
+"""The ways to lay a writable overlay over views, and the choice among them."""
+
+import contextlib
+import errno
+import os
+import resource
+import shutil
+import signal
+import struct
+import subprocess
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+from gitfs import linux
+from gitfs.errors import Busy, HostError, InvalidInput
+from gitfs.files import fd_path, opened, scratch, try_lock
+from gitfs.layout import Layout
+from gitfs.sandbox import quota
+from gitfs.sandbox.disk import Disk
+
+# Best first. Without metacopy, git's `utime` copies a pack; without redirect_dir, renaming a committed
+# directory gives EXDEV; without xino, st_dev differs between files. The last works in a user namespace.
+KERNEL_OPTIONS = (
+    "index=off,redirect_dir=on,metacopy=on,xino=on",
+    "index=off,redirect_dir=on,xino=on",
+    "index=off,redirect_dir=on",
+    "userxattr,xino=on",
+)
+_IN_DELETE_SELF, _IN_UNMOUNT = 0x400, 0x2000
+
+
+def _in_use(path: str, holder: str = "a process has a file or its working directory in it") -> Busy:
+    return Busy(f"{path} is in use: {holder}, and would keep the old tree; end it first, or fork a new sandbox")
+
+
+class Backend(ABC):
+    name: str
+
+    def __init__(self, layout: Layout) -> None:
+        self._private = layout.private
+        self._private_fd = os.open(layout.private, os.O_PATH)
+
+    def _folders(self, disk: Disk, lowers: Sequence[Path]) -> str:
+        """Mount options show inside containers, so they name our folders through a descriptor."""
+
+        def opaque(path: Path) -> str:
+            return fd_path(self._private_fd) + str(path)[len(str(self._private)) :]
+
+        return f"lowerdir={':'.join(map(opaque, lowers))},upperdir={opaque(disk.upper)},workdir={opaque(disk.work)}"
+
+    @abstractmethod
+    def mount(self, disk: Disk, lowers: Sequence[Path], target: int, read_only: bool) -> None:
+        """Mount, nosuid and nodev, on the directory that `target` has open."""
+
+    @abstractmethod
+    def detach(self, disk: Disk, root: int) -> None:
+        """Take the mount out of the tree at once. The slow part waits until `root` is closed."""
+
+    @abstractmethod
+    def detach_unused(self, disk: Disk, root: int) -> int | None:
+        """Close `root` and detach the mount, or raise Busy. Returns a descriptor whose closing is slow."""
+
+    @abstractmethod
+    def is_live(self, disk: Disk) -> bool:
+        """Whether a detached overlay still exists, as it does until its last user ends."""
+
+    @abstractmethod
+    def stop_writes(self, disk: Disk) -> None:
+        """Make writes fail, on files that are open too."""
+
+    def check_quota(self, disk: Disk) -> None:  # noqa: B027
+        """Raise if `stop_writes` would not work."""
+
+
+class KernelOverlay(Backend):
+    name = "overlayfs"
+
+    def __init__(self, layout: Layout, options: str) -> None:
+        super().__init__(layout)
+        self.options = options
+        self._inotify = linux.check(linux.libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self._watches: dict[str, int] = {}
+        self._ended: set[int] = set()
+        self._lock = threading.Lock()
+
+    def mount(self, disk: Disk, lowers: Sequence[Path], target: int, read_only: bool) -> None:
+        flags = linux.MS_NOSUID | linux.MS_NODEV | linux.MS_RDONLY * read_only
+        linux.mount(disk.source, fd_path(target), "overlay", flags, f"{self._folders(disk, lowers)},{self.options}")
+
+    def _watch(self, disk: Disk, root: int) -> None:
+        """inotify tells when the file system itself ends, in whatever namespace its last user was."""
+        watch = linux.libc.inotify_add_watch(self._inotify, fd_path(root).encode(), _IN_DELETE_SELF)
+        if watch >= 0:
+            self._watches[disk.source] = watch
+
+    def detach(self, disk: Disk, root: int) -> None:
+        self._watch(disk, root)
+        linux.umount(fd_path(root), linux.MNT_DETACH)
+
+    def detach_unused(self, disk: Disk, root: int) -> int:
+        with contextlib.ExitStack() as stack:
+            try:
+                folder, name = os.path.split(path := os.readlink(fd_path(root)))
+                target = f"{fd_path(stack.enter_context(opened(f'{fd_path(root)}/..', os.O_PATH)))}/{name}"
+                self._watch(disk, root)
+                clone = linux.clone_mount(root)
+            finally:
+                os.close(root)
+            try:
+                linux.umount(target, linux.UMOUNT_NOFOLLOW)
+            except OSError as error:
+                os.close(clone)
+                raise _in_use(path) if error.errno == errno.EBUSY else error from None
+            # Namespaces that follow ours have dropped it by now; any other that has it is a container.
+            if pid := linux.foreign_holder(disk.source):
+                linux.attach_mount(clone, target)
+                disk.mount_id = linux.mount_id(clone)
+                os.close(clone)
+                raise _in_use(os.path.join(folder, name), f"the container of process {pid} has it bound")
+            return clone
+
+    def is_live(self, disk: Disk) -> bool:
+        if (watch := self._watches.get(disk.source)) is None:
+            return self._claims(disk)
+        with self._lock, contextlib.suppress(BlockingIOError):
+            while events := os.read(self._inotify, 16 << 10):
+                for ended, mask, _, _ in struct.iter_unpack("iIII", events):
+                    if mask & _IN_UNMOUNT:
+                        self._ended.add(ended)
+                    elif ended < 0:  # events were dropped
+                        self._watches.clear()
+        if watch not in self._ended:
+            return True
+        self._ended.discard(watch)
+        self._watches.pop(disk.source, None)
+        return False
+
+    def _claims(self, disk: Disk) -> bool:
+        """Ask for a mount that cannot work. With index=on the kernel first says EBUSY if the upper is taken."""
+        with opened(disk.path, os.O_PATH) as fd:
+            at = fd_path(fd)
+            try:
+                options = f"lowerdir={at}/work,upperdir={at}/upper,workdir={at}/upper,index=on"
+                linux.mount("gitfs-probe", f"{at}/work", "overlay", 0, options)
+            except OSError as error:
+                return error.errno == errno.EBUSY
+        raise AssertionError("the kernel accepted one folder as both upperdir and workdir")
+
+    def stop_writes(self, disk: Disk) -> None:
+        quota.freeze(disk.path)
+
+    def check_quota(self, disk: Disk) -> None:
+        quota.check_freezable(disk.work)
+
+
+class FuseOverlay(Backend):
+    name = "fuse-overlayfs"
+
+    def mount(self, disk: Disk, lowers: Sequence[Path], target: int, read_only: bool) -> None:
+        options = f"{self._folders(disk, lowers)},fsname={disk.source},nosuid,nodev,noacl{',ro' * read_only}"
+        # The process holds the lock for as long as it lives. It must survive the limit of `stop_writes`.
+        if (lock := try_lock(disk.path / "lock")) is None:
+            raise Busy(f"{disk.source} is still mounted; end the processes that use it")
+        try:
+            result = subprocess.run(
+                ["env", f"--ignore-signal={signal.SIGXFSZ}", "fuse-overlayfs", "-o", options, "--",
+                 os.readlink(fd_path(target))],
+                pass_fds=[self._private_fd, lock],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                start_new_session=True,
+            )  # fmt: skip
+        finally:
+            os.close(lock)
+        if result.returncode:
+            raise HostError(f"fuse-overlayfs failed: {os.fsdecode(result.stderr).strip()}; run `gitfs doctor`")
+
+    def detach(self, disk: Disk, root: int) -> None:
+        if complaint := linux.fusermount("-uz", os.readlink(fd_path(root))):
+            raise HostError(f"{complaint}; run `gitfs doctor`")
+
+    def detach_unused(self, disk: Disk, root: int) -> None:
+        path = os.readlink(fd_path(root))
+        os.close(root)
+        if pid := linux.foreign_holder(disk.source):
+            raise _in_use(path, f"the container of process {pid} has it bound")
+        if linux.fusermount("-u", path):
+            raise _in_use(path)
+
+    def is_live(self, disk: Disk) -> bool:
+        if (lock := try_lock(disk.path / "lock")) is not None:
+            os.close(lock)
+        return lock is None
+
+    def stop_writes(self, disk: Disk) -> None:
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError):
+                line = Path(f"/proc/{pid}/cmdline").read_bytes()
+                if line.startswith(b"fuse-overlayfs\0") and f"fsname={disk.source},".encode() in line:
+                    resource.prlimit(int(pid), resource.RLIMIT_FSIZE, (0, 0))
+
+
+class NamespaceOverlay(Backend):
+    """A kernel overlay that `gitfs run` mounts for itself, in a user namespace. We only keep its folders."""
+
+    name = "userns"
+
+    def mount(self, disk: Disk, lowers: Sequence[Path], target: int, read_only: bool) -> None:
+        """The caller mounts it: see `gitfs.sandbox.enter`."""
+
+    def detach(self, disk: Disk, root: int) -> None:
+        """It ends with its namespace."""
+
+    def detach_unused(self, disk: Disk, root: int) -> None:
+        os.close(root)
+        raise _in_use("the sandbox", "`gitfs run` has it mounted in a namespace")
+
+    def is_live(self, disk: Disk) -> bool:
+        return linux.foreign_holder(disk.source) is not None
+
+    def stop_writes(self, disk: Disk) -> None:
+        self.check_quota(disk)
+
+    def check_quota(self, disk: Disk) -> None:
+        raise InvalidInput("a sandbox in a user namespace cannot have a quota; use the fuse-overlayfs back end")
+
+
+def _probe_kernel(layout: Layout) -> KernelOverlay:
+    """The kernel overlay with the best options that really mount here. Raises OSError if none does."""
+    backend = KernelOverlay(layout, "")
+    with scratch(layout.tmp) as folder:
+        disk, lower, target = Disk(folder), folder / "lower", folder / "target"
+        for path in (disk.upper, disk.work, lower, target):
+            path.mkdir()
+        for options in KERNEL_OPTIONS:
+            backend.options = f"{options},volatile"  # or unmounting would sync the whole disk
+            try:
+                with opened(target, os.O_PATH) as fd:
+                    backend.mount(disk, [lower], fd, read_only=False)
+            except OSError:
+                if options == KERNEL_OPTIONS[-1]:
+                    raise
+            else:
+                linux.umount(target, linux.MNT_DETACH)
+                backend.options = options
+                break
+    return backend
+
+
+def choose(layout: Layout, wanted: str | None) -> tuple[Backend, str]:
+    """The back end for mounts on the host, and why it was chosen."""
+    if wanted not in (None, KernelOverlay.name, FuseOverlay.name):
+        raise InvalidInput(f"backend {wanted!r} is unknown; use overlayfs or fuse-overlayfs")
+    why = "the backend setting asks for it"
+    if wanted != FuseOverlay.name:
+        try:
+            kernel = _probe_kernel(layout)
+        except OSError as error:
+            why = f"a kernel overlay cannot be mounted on the host ({error.strerror})"
+        else:
+            return kernel, f"a kernel overlay mounts with {kernel.options}"
+    if wanted == KernelOverlay.name or not shutil.which("fuse-overlayfs"):
+        raise HostError(f"no overlay back end: {why}; run as root, or install fuse-overlayfs and use it")
+    return FuseOverlay(layout), why

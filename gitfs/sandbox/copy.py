@@ -1,0 +1,116 @@
+"""Copying an untrusted tree exactly: links stay links, holes stay holes, and reflinks are used if they can be."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import stat
+from pathlib import Path
+
+from gitfs.files import opened
+from gitfs.sandbox.untrusted import check_depth, lstat, names, open_directory, open_regular
+
+_FICLONE = 0x40049409
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
+
+def copy_data(source: int, target: int, size: int) -> None:
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(target, _FICLONE, source)
+        return
+    position = 0
+    while position < size:
+        try:
+            position = os.lseek(source, position, os.SEEK_DATA)
+            end = min(size, os.lseek(source, position, os.SEEK_HOLE))
+        except OSError as error:
+            if error.errno != errno.ENXIO:  # only a hole is left
+                raise
+            break
+        os.lseek(target, position, os.SEEK_SET)
+        while position < end:
+            position += os.sendfile(target, source, position, end - position) or size
+    os.ftruncate(target, size)
+
+
+class Copier:
+    """Copies all that an overlay's upper can hold. Subclasses leave things out, or change them."""
+
+    def __init__(self, target: Path, *, durable: bool = False) -> None:
+        self._target = os.fsencode(target)
+        self._durable = durable
+        self._linked: dict[tuple[int, int], bytes] = {}
+        self._may_chown = os.geteuid() == 0
+
+    def copy_tree(self, source: Path) -> None:
+        with opened(source, os.O_RDONLY) as origin, opened(self._target, os.O_RDONLY) as copy:
+            self._directory(origin, copy, b"")
+
+    def copy_entry(self, source: int, target: int, name: bytes, path: bytes) -> None:
+        status = lstat(source, name)
+        if not status or not self.wants(source, name, status):
+            return
+        # A running writer may remove it first.
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISDIR(status.st_mode):
+                check_depth(path)
+                with open_directory(source, name) as origin:
+                    os.mkdir(name, 0o700, dir_fd=target)
+                    with opened(name, os.O_RDONLY, target) as copy:
+                        self._directory(origin, copy, path + b"/")
+            elif first := self._linked.get((status.st_dev, status.st_ino)):
+                os.link(self._target + b"/" + first, name, dst_dir_fd=target, follow_symlinks=False)
+            else:
+                self._leaf(source, target, name, status)
+                if status.st_nlink > 1 and not stat.S_ISCHR(status.st_mode):  # whiteouts share an inode
+                    self._linked[status.st_dev, status.st_ino] = path
+
+    def wants(self, parent: int, name: bytes, status: os.stat_result) -> bool:
+        return True
+
+    def owner(self, status: os.stat_result) -> tuple[int, int]:
+        return status.st_uid, status.st_gid
+
+    def attributes(self, fd: int) -> dict[str, bytes]:
+        found = {}
+        for name in os.listxattr(fd):
+            if name != "security.selinux" and not name.endswith(".overlay.uuid"):
+                try:
+                    found[name] = os.getxattr(fd, name)
+                except OSError as error:
+                    if error.errno != errno.ENODATA:
+                        raise
+        return found
+
+    def _directory(self, origin: int, copy: int, prefix: bytes) -> None:
+        status, attributes = os.fstat(origin), self.attributes(origin)
+        for name in names(origin):
+            self.copy_entry(origin, copy, name, prefix + name)
+        self._finish(copy, status, attributes)
+
+    def _leaf(self, source: int, target: int, name: bytes, status: os.stat_result) -> None:
+        if stat.S_ISREG(status.st_mode):
+            with open_regular(source, name) as origin, opened(name, _CREATE, target) as copy:
+                # Attributes first: a file that stops being a metacopy meanwhile must not become zeros.
+                attributes, status = self.attributes(origin), os.fstat(origin)
+                copy_data(origin, copy, status.st_size)
+                self._finish(copy, status, attributes)
+            return
+        if stat.S_ISLNK(status.st_mode):
+            os.symlink(os.readlink(name, dir_fd=source), name, dir_fd=target)
+        else:
+            os.mknod(name, status.st_mode, status.st_rdev, dir_fd=target)
+            os.chmod(name, stat.S_IMODE(status.st_mode), dir_fd=target)
+        if self._may_chown:
+            os.chown(name, *self.owner(status), dir_fd=target, follow_symlinks=False)
+        os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=target, follow_symlinks=False)
+
+    def _finish(self, copy: int, status: os.stat_result, attributes: dict[str, bytes]) -> None:
+        if self._may_chown:
+            os.chown(copy, *self.owner(status))
+        for name, value in attributes.items():
+            os.setxattr(copy, name, value)
+        os.chmod(copy, stat.S_IMODE(status.st_mode))
+        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+        if self._durable:
+            os.fsync(copy)

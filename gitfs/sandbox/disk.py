@@ -1,0 +1,56 @@
+"""The folder that holds one overlay's writes, and finding the mount that uses it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from gitfs import linux
+from gitfs.files import fd_path
+
+
+@dataclass
+class Disk:
+    path: Path
+    mount_id: int | None = None
+    used: bool = False  # an overlay may have been mounted on it
+
+    @property
+    def upper(self) -> Path:
+        return self.path / "upper"
+
+    @property
+    def work(self) -> Path:
+        return self.path / "work"
+
+    @property
+    def view_link(self) -> Path:
+        """Names the view, which stays pinned while a container keeps a released overlay alive."""
+        return self.path / "view"
+
+    @property
+    def source(self) -> str:
+        """What the mount table calls the overlay."""
+        return f"gitfs-{self.path.name}"
+
+    def open_mount(self, path: str) -> int | None:
+        """An O_PATH descriptor of our overlay, which was mounted at `path`; None if it is not mounted.
+
+        A caller can rename or replace the folders above it, so what is found there is checked.
+        """
+        if (fd := self._open(path)) is not None:
+            return fd
+        for mount in linux.mounts():
+            if mount.source == self.source:
+                self.mount_id = mount.id
+                return self._open(mount.path)
+        return None
+
+    def _open(self, path: str) -> int | None:
+        try:
+            fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            return None
+        if linux.mount_id(fd) == self.mount_id and os.readlink(fd_path(fd)) == path:
+            return fd
+        os.close(fd)
+        return None

@@ -1,0 +1,74 @@
+"""Holding a sandbox to a size: a project quota where the disk has them, and a freeze where it does not."""
+
+import contextlib
+import fcntl
+import os
+import struct
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from gitfs import linux
+from gitfs.errors import HostError
+from gitfs.files import opened
+from gitfs.sandbox.untrusted import open_regular
+
+_GET_ATTRIBUTES, _SET_ATTRIBUTES = 0x801C581F, 0x401C5820  # FS_IOC_FSGETXATTR and FS_IOC_FSSETXATTR
+_ATTRIBUTES = struct.Struct("=5I8x")
+_IMMUTABLE, _APPEND_ONLY, _INHERIT_PROJECT = 0x8, 0x10, 0x200
+_SET_PROJECT_QUOTA = 0x800008 << 8 | 2
+
+
+def _change(fd: int, add: int = 0, remove: int = 0, project: int | None = None) -> None:
+    flags, extent, count, old, cow = _ATTRIBUTES.unpack(fcntl.ioctl(fd, _GET_ATTRIBUTES, bytes(_ATTRIBUTES.size)))
+    if (changed := flags & ~remove | add) != flags or project:
+        fcntl.ioctl(fd, _SET_ATTRIBUTES, _ATTRIBUTES.pack(changed, extent, count, project or old, cow))
+
+
+def limit(folder: Path, size: int) -> bool:
+    """Give an empty folder a project quota. False if this disk, or this user, cannot."""
+    try:
+        with opened(folder, os.O_RDONLY) as fd:
+            project = 1 << 30 | os.fstat(fd).st_ino % (1 << 30)  # clear of the ids that people assign
+            block_limits = struct.pack("=8QI4x", -(-size // 1024), *[0] * 7, 1)
+            linux.quotactl(fd, _SET_PROJECT_QUOTA, project, block_limits)
+            _change(fd, add=_INHERIT_PROJECT, project=project)
+    except OSError:
+        return False
+    return True
+
+
+def measure(folders: Sequence[Path]) -> dict[Path, int]:
+    """Bytes of disk under each folder that still exists."""
+    listing = b"".join(os.fsencode(folder) + b"\0" for folder in folders)
+    output = subprocess.run(["du", "-0sxB1", "--files0-from=-"], input=listing, capture_output=True).stdout
+    lines = (line.split(b"\t", 1) for line in output.split(b"\0")[:-1])
+    return {Path(os.fsdecode(path)): int(size) for size, path in lines}
+
+
+def _change_all(folder: Path, add: int = 0, remove: int = 0) -> None:
+    for _, _, files, parent in os.fwalk(folder):
+        with contextlib.suppress(OSError):
+            _change(parent, add, remove)
+        for name in files:
+            with contextlib.suppress(OSError), open_regular(parent, name) as fd:
+                _change(fd, add, remove)
+
+
+def freeze(folder: Path) -> None:
+    _change_all(folder, add=_IMMUTABLE)
+
+
+def thaw(folder: Path) -> None:
+    _change_all(folder, remove=_IMMUTABLE | _APPEND_ONLY)
+
+
+def check_freezable(folder: Path) -> None:
+    try:
+        with opened(folder, os.O_RDONLY) as fd:
+            _change(fd, add=_IMMUTABLE)
+            _change(fd, remove=_IMMUTABLE)
+    except OSError as error:
+        raise HostError(
+            f"a quota cannot be enforced on this disk ({error.strerror}); put the root on ext4, or drop --quota"
+        ) from None

@@ -1,0 +1,65 @@
+"""Fill the kernel's caches with a view. It runs as a process of low priority, with one request in flight.
+
+warm.py BUDGET BASE TOP STEP...     prints the bytes of memory that it filled
+"""
+
+import contextlib
+import os
+import sys
+
+ENTRY_COST = 1024  # a dentry and an inode
+
+
+class Warmer:
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._buffer = [bytearray(1 << 20)]
+        self.used = 0
+
+    def read(self, path: str) -> None:
+        with contextlib.suppress(OSError):
+            fd = os.open(path, os.O_RDONLY)
+            try:
+                while self.used < self._budget and (count := os.readv(fd, self._buffer)):
+                    self.used += -(-count // 4096) * 4096
+            finally:
+                os.close(fd)
+
+    def tree(self, path: str, below: str | None = None) -> None:
+        with contextlib.suppress(OSError):
+            for entry in list(os.scandir(path)):
+                if self.used >= self._budget:
+                    return
+                self.used += ENTRY_COST
+                if entry.is_symlink():
+                    os.readlink(entry.path)
+                elif entry.is_file():
+                    self.read(entry.path)
+                elif entry.is_dir() and entry.name != ".git":
+                    self.tree(entry.path, below and f"{below}/{entry.name}")
+            # The overlay asks the top view about each name first: let the kernel learn which are absent.
+            for name in os.listdir(below) if below else ():
+                os.path.lexists(f"{path}/{name}")
+
+    def git(self, path: str) -> None:
+        """All of `.git` but the packs' bodies, of which a rollout reads little."""
+        for folder, _, names in os.walk(path):
+            for name in names:
+                if not name.endswith(".pack"):
+                    self.read(f"{folder}/{name}")
+
+
+def main() -> None:
+    os.nice(19)
+    budget, base, top, *steps = sys.argv[1:]
+    warmer = Warmer(int(budget))
+    if "base" in steps:
+        warmer.tree(base)
+    warmer.tree(top, base)
+    if "git" in steps:
+        warmer.git(f"{top}/.git")
+    print(warmer.used)
+
+
+if __name__ == "__main__":
+    main()

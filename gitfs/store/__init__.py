@@ -1,0 +1,1 @@
+"""Bare repositories on local disk, and the history packs cut from them."""

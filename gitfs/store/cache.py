@@ -1,0 +1,51 @@
+"""Files derived from the store. Any of them can be deleted and made again."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from gitfs.files import fsync, locked, scratch
+from gitfs.store.store import folder_name
+
+
+class Cache:
+    def __init__(self, path: Path, tmp: Path) -> None:
+        self.path = path
+        self.tmp = tmp
+
+    def folder(self, repo: str, kind: str) -> Path:
+        return self.path / folder_name(repo) / kind
+
+    def get(self, repo: str, kind: str, key: str, make: Callable[[Path], object]) -> Path:
+        """The file for `key`. If there is none, one process runs `make`, beside which is scratch space."""
+        path = self.folder(repo, kind) / key
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(path)
+            return path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with locked(path.with_name(f".{key}.lock")):
+            if not path.exists():
+                with scratch(self.tmp) as folder:
+                    make(folder / "result")
+                    fsync(folder / "result")
+                    os.rename(folder / "result", path)
+        return path
+
+    def files(self) -> Iterator[tuple[Path, os.stat_result]]:
+        for path in self.path.glob("*/*/[!.]*"):
+            with contextlib.suppress(FileNotFoundError):
+                yield path, path.stat()
+
+    def size(self) -> int:
+        return sum(status.st_blocks * 512 for _, status in self.files())
+
+    def trim(self, budget: int) -> int:
+        """Delete the least recently used files that no view has linked. Returns the bytes freed."""
+        files = sorted(self.files(), key=lambda item: item[1].st_mtime)
+        excess, freed = sum(status.st_blocks * 512 for _, status in files) - budget, 0
+        for path, status in files:
+            if freed < excess and status.st_nlink == 1:
+                path.unlink(missing_ok=True)
+                freed += status.st_blocks * 512
+        return freed

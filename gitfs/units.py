@@ -1,0 +1,43 @@
+"""Sizes, durations and owners as people type them."""
+
+import math
+import re
+
+from gitfs.errors import InvalidInput
+
+_NUMBER = r"(\d{1,15}(?:\.\d+)?)"
+
+
+def parse_size(value: int | str) -> int:
+    match = re.fullmatch(_NUMBER + r" ?(?:([KMGT])I?)?B?", str(value).strip().upper())
+    if not match:
+        raise InvalidInput(f"{value!r} is not a size; write it like 500M or 2G")
+    return int(float(match[1]) * (1 << 10 * " KMGT".index(match[2] or " ")))
+
+
+def parse_duration(value: float | str) -> float:
+    seconds = 0.0
+    if isinstance(value, int | float):
+        seconds = value
+    elif re.fullmatch(f"(?:{_NUMBER}[smhd])+|{_NUMBER}", text := value.strip().lower()):
+        scale = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+        seconds = sum(float(number) * scale[unit] for number, unit in re.findall(_NUMBER + "([smhd]?)", text))
+    if not 0 < seconds < math.inf:
+        raise InvalidInput(f"{value!r} is not a positive duration; write it like 90s, 30m or 1h30m")
+    return float(seconds)
+
+
+def parse_owner(value: str | tuple[int, int]) -> tuple[int, int]:
+    text = value if isinstance(value, str) else ":".join(map(str, value))
+    match = re.fullmatch(r"([0-9]{1,10}):([0-9]{1,10})", text)
+    if not match or max(int(match[1]), int(match[2])) >= 2**32 - 1:
+        raise InvalidInput(f"{value!r} is not an owner; give numbers as UID:GID, like 1000:1000")
+    return int(match[1]), int(match[2])
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"

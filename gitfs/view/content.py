@@ -1,0 +1,86 @@
+"""The bytes of file nodes."""
+
+import contextlib
+import functools
+import hashlib
+import os
+from pathlib import Path
+
+from gitfs.files import opened
+from gitfs.layout import Layout
+from gitfs.store.cache import Cache
+from gitfs.store.git import git
+from gitfs.store.repo import Damaged
+from gitfs.store.store import Store
+from gitfs.view import nodes
+from gitfs.view.nodes import Node, Slow
+
+# pygit2 holds the GIL while it inflates, so git inflates anything larger, once, into the cache.
+LARGE_BLOB = 1 << 20
+
+
+class Content:
+    def __init__(self, layout: Layout, store: Store, cache: Cache) -> None:
+        self._layout = layout
+        self._store = store
+        self._cache = cache
+        self._recent = functools.lru_cache(16)(self._blob)
+        self._locate = functools.lru_cache(1024)(self._find_pinned)
+
+    def read(self, node: Node, offset: int, size: int) -> bytes:
+        """Raises Slow until `spill` has run for a large blob."""
+        size = max(0, min(size, node.size - offset))
+        if node.kind == nodes.BLOB and node.size <= LARGE_BLOB:
+            data = self._blob(*node.ref) if size == node.size else self._recent(*node.ref)
+            data = data[offset : offset + size] if len(data) == node.size else b""
+        elif node.kind == nodes.BLOB:
+            try:
+                data = _pread(self._cache.folder(node.ref[0], "blobs") / node.ref[1].hex(), size, offset)
+            except FileNotFoundError:
+                raise Slow from None
+        elif node.kind == nodes.SLICE:
+            data = self._slice(node, offset, size)
+        elif node.kind == nodes.TEXT:
+            data = node.ref[offset : offset + size]
+        else:
+            raise Damaged(node.ref)
+        if len(data) != size:  # the kernel would take a short read for the end of the file
+            raise Damaged("the stored file is shorter than it was; run `gitfs fsck`")
+        return data
+
+    def spill(self, node: Node) -> None:
+        repo, oid = self._store.open(node.ref[0]), node.ref[1]
+
+        def make(result: Path) -> None:
+            with open(result, "w+b") as file:
+                git(repo.path, "-c", "core.bigFileThreshold=1m", "cat-file", "blob", oid.hex(), stdout=file)
+                file.seek(0)
+                header = hashlib.sha1(b"blob %d\0" % node.size, usedforsecurity=False)
+                if hashlib.file_digest(file, lambda: header).digest() != oid:
+                    raise repo.damaged(oid, "wrong checksum")
+
+        self._cache.get(repo.name, "blobs", oid.hex(), make)
+
+    def _blob(self, repo: str, oid: bytes) -> bytes:
+        return self._store.open(repo).read(oid)
+
+    def _slice(self, node: Node, offset: int, size: int) -> bytes:
+        name, start = node.ref
+        if node.view:
+            return _pread(self._layout.views / node.view / name, size, start + offset)
+        with contextlib.suppress(FileNotFoundError):
+            return _pread(self._locate(name), size, start + offset)
+        self._locate.cache_clear()  # the view that it was found in has gone
+        return _pread(self._locate(name), size, start + offset)
+
+    def _find_pinned(self, name: str) -> Path:
+        """A shared pack is named by its checksum, so any view's link to it will do."""
+        for view in os.listdir(self._layout.views):
+            if (path := self._layout.views / view / name).exists():
+                return path
+        raise Damaged(f"{name} is missing; run `gitfs fsck`")
+
+
+def _pread(path: Path, size: int, offset: int) -> bytes:
+    with opened(path, os.O_RDONLY) as fd:
+        return os.pread(fd, size, offset)

@@ -1,0 +1,66 @@
+"""A node says all that is needed to serve one inode, so any worker can serve any node."""
+
+import marshal
+import stat
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+# What `ref` holds, by kind.
+TREE = 0  # a `worktree.Place`
+GIT = 1  # nothing: the path says which folder of `.git`
+BLOB = 2  # (repo, object id)
+TEXT = 3  # the bytes
+SLICE = 4  # (file name in a view's folder, offset)
+WHITEOUT = 5  # nothing
+DAMAGED = 6  # why
+
+# Every time is after 1980, which zip needs, and in the past. A layer's files fall between the two eras.
+EARLY_ERA = range(347_155_200, 788_918_400)  # 1981 to 1994
+LAYER_ERA = range(788_918_400, 820_454_400)  # 1995
+LATE_ERA = range(820_454_400, 1_735_689_600)  # 1996 to 2024
+FIXED_TIME = 1_735_776_000  # directories and `.git`: the index must be newer than every file
+
+ID_BITS = 60  # the overlay's xino takes the rest
+
+
+class Slow(Exception):
+    """The answer takes too long for the event loop: ask again from a thread, patiently."""
+
+
+class Node(NamedTuple):
+    kind: int
+    mode: int
+    size: int
+    mtime: int
+    uid: int
+    gid: int
+    view: str  # empty for a file that views share
+    ref: Any
+    path: bytes
+
+    @property
+    def name(self) -> bytes:
+        return self.path.rpartition(b"/")[2]
+
+    def encode(self) -> bytes:
+        return marshal.dumps(tuple(self), 2)  # version 2 has one spelling for each value
+
+
+def decode(record: bytes) -> Node:
+    return Node(*marshal.loads(record))
+
+
+def node_id(record: bytes, salt: bytes) -> int:
+    """The salt keeps a sandbox from working out which of its two views an inode came from."""
+    digest = blake2b(record, digest_size=8, salt=salt).digest()
+    return max(2, int.from_bytes(digest) >> 64 - ID_BITS)
+
+
+def content_time(path: bytes, oid: bytes, early: bool) -> int:
+    """Differs with the content, so no cache keyed on size and time goes stale, yet tells nothing about it."""
+    era = EARLY_ERA if early else LATE_ERA
+    return era[int.from_bytes(blake2b(oid + path, digest_size=8).digest()) % len(era)]
+
+
+def directory(kind: int, view: str, uid: int, gid: int, ref: Any, path: bytes) -> Node:
+    return Node(kind, stat.S_IFDIR | 0o755, 4096, FIXED_TIME, uid, gid, view, ref, path)

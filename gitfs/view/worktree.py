@@ -1,0 +1,142 @@
+"""The files of a view, one directory at a time."""
+
+import os
+import stat
+from collections import OrderedDict
+from collections.abc import Iterator
+from hashlib import blake2b
+from typing import NamedTuple
+
+from gitfs.store.cache import Cache
+from gitfs.store.repo import DIRECTORY, GITLINK, MAX_DEPTH, MAX_TREE_ENTRIES, SYMLINK, Damaged, Entry, Repo
+from gitfs.store.store import Store
+from gitfs.view import convert, index, nodes
+from gitfs.view.manifest import Manifest
+from gitfs.view.nodes import Node, Slow
+
+QUICK_ENTRIES = 1000
+_EMPTY_TREE = Entry(DIRECTORY, bytes.fromhex("4b825dc642cb6eb9a060e54bf8d69288fbee4904"))
+
+
+class Place(NamedTuple):
+    """Where a directory's entries come from."""
+
+    repo: str
+    root: bytes  # the top tree of the repo or submodule
+    skip: int  # the length of the path down to that tree
+    tree: bytes | None
+    base: bytes | None  # the same directory in the view below; only what differs is served
+    converting: bool  # a directory above has rules that may change bytes
+
+
+def _entries(repo: Repo, tree: bytes | None) -> dict[bytes, Entry]:
+    return {name: entry for name, entry in repo.tree(tree).items() if entry != _EMPTY_TREE}
+
+
+def _tree_oid(entry: Entry | None) -> bytes | None:
+    return entry.oid if entry and entry.mode == DIRECTORY else None
+
+
+def differences(
+    repo: Repo, tree: bytes | None, base: bytes | None, prefix: bytes = b""
+) -> Iterator[tuple[bytes, Entry | None, Entry | None]]:
+    """(path, entry, entry in `base`) for all that a top view would hold, lazily, parents first."""
+    if prefix.count(b"/") > MAX_DEPTH:
+        raise repo.too_large()
+    new, old = _entries(repo, tree), _entries(repo, base)
+    changed = [name for name in new | old if new.get(name) != old.get(name)]
+    for name in changed:
+        yield prefix + name, new.get(name), old.get(name)
+    for name in changed:
+        if (entry := new.get(name)) and entry.mode in (DIRECTORY, GITLINK):
+            yield from differences(repo, _tree_oid(entry), _tree_oid(old.get(name)), prefix + name + b"/")
+
+
+class WorkTree:
+    def __init__(self, store: Store, cache: Cache, salt: bytes) -> None:
+        self._store = store
+        self._cache = cache
+        self._salt = salt
+        self._converted: OrderedDict[tuple[str, bytes], dict[bytes, bytes]] = OrderedDict()
+
+    def root(self, view: Manifest) -> Node:
+        tree, base = bytes.fromhex(view.tree), bytes.fromhex(view.base_tree) if view.base_tree else None
+        place = Place(view.repo, tree, 0, tree, base, False)
+        return nodes.directory(nodes.TREE, view.id, view.uid, view.gid, tuple(place), b"")
+
+    def children(self, view: Manifest, parent: Node, patient: bool) -> list[Node]:
+        """In an order that only the salt explains: the overlay lists a top view's new names last."""
+        found = [node for _, node in self._children(view, parent, patient)]
+        found.sort(key=lambda node: blake2b(node.path, digest_size=8, salt=self._salt).digest())
+        return found
+
+    def _children(self, view: Manifest, parent: Node, patient: bool) -> Iterator[tuple[Entry | None, Node]]:
+        name_of_repo, root, skip, tree, base, converting = parent.ref
+        repo, uid, gid = self._store.open(name_of_repo), view.uid, view.gid
+        if tree == base:
+            return
+        if parent.path.count(b"/") >= MAX_DEPTH - 1:
+            raise repo.too_large()
+        if not patient and tree and repo.size(tree) > QUICK_ENTRIES * 40:
+            raise Slow
+        entries, below = _entries(repo, tree), _entries(repo, base)
+        converting = converting or convert.may_convert(repo, entries)
+        converted = self._conversions(repo, root, patient) if converting else {}
+        prefix = parent.path + b"/" if parent.path else b""
+        for name, entry in entries.items():
+            if (old := below.pop(name, None)) == entry:
+                continue
+            path, (mode, oid) = prefix + name, entry
+            if mode in (DIRECTORY, GITLINK):
+                place = Place(name_of_repo, root, skip, _tree_oid(entry), _tree_oid(old), converting)
+                if mode == GITLINK and (submodule := view.submodules.get(os.fsdecode(path))):
+                    top = bytes.fromhex(submodule[1])
+                    place = Place(submodule[0], top, len(path) + 1, top, None, False)
+                yield entry, nodes.directory(nodes.TREE, view.id, uid, gid, tuple(place), path)
+                continue
+            oid = converted.get(path[skip:], oid)
+            mode = mode | 0o777 if mode == SYMLINK else mode
+            mtime = nodes.content_time(path, oid, view.early)
+            try:
+                yield (
+                    entry,
+                    Node(nodes.BLOB, mode, repo.size(oid), mtime, uid, gid, "", (repo.name, oid), path),
+                )
+            except Damaged as error:  # not empty, or the kernel would answer reads itself
+                yield entry, Node(nodes.DAMAGED, mode, 1, mtime, uid, gid, view.id, str(error), path)
+        for name in below:
+            yield None, Node(nodes.WHITEOUT, stat.S_IFCHR, 0, 0, uid, gid, view.id, None, prefix + name)
+
+    def _conversions(self, repo: Repo, root: bytes, patient: bool) -> dict[bytes, bytes]:
+        if (found := self._converted.get((repo.name, root))) is None:
+            if not patient:
+                raise Slow
+            found = self._converted[repo.name, root] = convert.conversions(repo, root, self._cache)
+            if len(self._converted) > 64:
+                self._converted.popitem(last=False)
+        return found
+
+    def index(self, view: Manifest) -> bytes:
+        """An index that holds each file's stat data, so that git finds a new sandbox clean without reading it."""
+        entries: list[index.IndexEntry] = []
+
+        def visit(parent: Node, oid: bytes) -> bytes:
+            before, subtrees = len(entries), []
+            if before > MAX_TREE_ENTRIES:
+                raise self._store.open(view.repo).too_large()
+            for entry, node in self._children(view, parent, patient=True):
+                assert entry
+                if entry.mode == DIRECTORY:
+                    subtrees.append(visit(node, entry.oid))
+                elif node.kind == nodes.BLOB:
+                    stat_data = (node.size, node.mtime, nodes.node_id(node.encode(), self._salt))
+                    entries.append(index.IndexEntry(node.path, *entry, *stat_data, node.uid, node.gid))
+                else:
+                    entries.append(index.IndexEntry(node.path, *entry))
+            count = len(entries) - before
+            return index.cached_tree(parent.name, oid, count, list(filter(None, subtrees))) if count else b""
+
+        root = self.root(view)
+        place = Place(*root.ref)._replace(base=None)
+        trees = visit(root._replace(ref=tuple(place)), place.root)
+        return index.encode(entries, trees)

@@ -1,0 +1,206 @@
+"""Real git as the oracle, and a gitfs root that is always torn down."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import stat
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gitfs
+from gitfs import linux
+
+GIT_ENV = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
+IDENTITY = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+GITFS = [sys.executable, "-m", "gitfs"]
+
+
+def run(*command, check=True, timeout=60, **options):
+    result = subprocess.run(list(map(os.fspath, command)), capture_output=True, timeout=timeout, **options)
+    assert not check or result.returncode == 0, (command, result.stdout, result.stderr)
+    return result
+
+
+def git(cwd, *arguments, **options) -> str:
+    """Git's output, stripped. No identity is set, as in a sandbox."""
+    return os.fsdecode(run("git", *arguments, cwd=cwd, **options).stdout).strip()
+
+
+def eventually(condition, seconds=15):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.02)
+    return result
+
+
+def write(folder, files):
+    """Each value is text, bytes, None to delete, ("link", target) or ("exec", content)."""
+    for name, content in files.items():
+        path = Path(folder) / os.fsdecode(name)
+        if os.path.lexists(path):
+            run("rm", "-rf", "--", path)
+        kind, content = content if isinstance(content, tuple) else ("file", content)
+        if content is None:
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if kind == "link":
+            path.symlink_to(content)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+            path.chmod(0o755 if kind == "exec" else 0o644)
+
+
+def dump(folder, skip=(".git",)):
+    """Every path below a folder with its mode and content, for comparing trees."""
+    found = {}
+    for parent, directories, files in os.walk(folder, onerror=_raise):
+        directories[:] = [name for name in directories if name not in skip]
+        for name in directories + [name for name in files if name not in skip]:
+            path = os.path.join(parent, name)
+            status, content = os.lstat(path), None
+            if stat.S_ISLNK(status.st_mode):
+                content = os.readlink(path)
+            elif stat.S_ISREG(status.st_mode):
+                content = Path(path).read_bytes()
+                assert len(content) == status.st_size, path
+            found[os.path.relpath(path, folder)] = (stat.filemode(status.st_mode), content)
+    return found
+
+
+def _raise(error):
+    raise error
+
+
+class Origin:
+    """An upstream repository with a work tree, on branch main."""
+
+    def __init__(self, path: Path, name: str):
+        self.path, self.name = path, name
+        path.mkdir(parents=True)
+        self.git("init", "-q", "-b", "main")
+
+    def git(self, *arguments, **options) -> str:
+        return git(self.path, *IDENTITY, *arguments, **options)
+
+    def commit(self, files=None, message="change") -> str:
+        write(self.path, files or {})
+        self.git("add", "-A", "-f")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
+        return self.git("rev-parse", "HEAD")
+
+    def checkout(self, rev, target: Path) -> Path:
+        """What a plain clone of `rev` holds."""
+        git(self.path, "clone", "-q", "--shared", "--no-checkout", ".", target)
+        git(target, "checkout", "-q", "--detach", self.git("rev-parse", f"{rev}^{{commit}}"))
+        return target
+
+
+class Host:
+    """A root, and a folder of upstream repositories that GITFS_REMOTE points at."""
+
+    def __init__(self, folder: Path):
+        self.folder, self.root, self.remote = folder, folder / "root", folder / "remote"
+        self._numbers = itertools.count()
+        self._log_read, self._errors_allowed = 0, False
+
+    def enter(self, monkeypatch):
+        monkeypatch.setenv("GITFS_ROOT", str(self.root))
+        monkeypatch.setenv("GITFS_REMOTE", f"{self.remote}/{{repo}}")
+        self._errors_allowed = False
+
+    def allow_errors(self):
+        """Otherwise a line of level error in the log fails the test."""
+        self._errors_allowed = True
+
+    def client(self) -> gitfs.Client:
+        return gitfs.Client(self.root)
+
+    def origin(self, name=None) -> Origin:
+        name = name or f"test/repo{next(self._numbers)}"
+        return Origin(self.remote / name, name)
+
+    def cli(self, *arguments, **options):
+        return run(*GITFS, "--root", self.root, *arguments, **options)
+
+    def out(self, *arguments, **options) -> str:
+        return os.fsdecode(self.cli(*arguments, **options).stdout).strip()
+
+    def json(self, *arguments, **options):
+        return json.loads(self.out(*arguments, "--json", **options))
+
+    def refused(self, *arguments, **options) -> str:
+        """The one line of a command that must fail."""
+        result = self.cli(*arguments, check=False, **options)
+        lines = os.fsdecode(result.stderr).splitlines()
+        assert result.returncode != 0 and not result.stdout and len(lines) == 1, result
+        return lines[0]
+
+    def pids(self, role) -> list[int]:
+        return [process["pid"] for process in self.client().status()["processes"] if process["role"] == role]
+
+    def requests(self) -> int:
+        return self.client().status()["fuse_requests"]
+
+    def processes(self) -> list[int]:
+        """The daemon, keeper and workers of this root, found without asking any of them."""
+        found = []
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError):
+                words = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+                ours = {b"gitfs.daemon", b"gitfs.fuse.keeper", b"gitfs.fuse.worker"}
+                if os.fsencode(self.root) in words and ours.intersection(words):
+                    found.append(int(pid))
+        return found
+
+    def kill_all(self):
+        """As a power cut would: each is stopped first, so that none can restart another."""
+        while pids := self.processes():
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for pid in pids:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, number)
+            time.sleep(0.05)
+
+    def mounts(self) -> list[str]:
+        """Sandboxes first."""
+        disks = self.root / "private/disks"
+        sources = {f"gitfs-{name}" for name in (os.listdir(disks) if disks.is_dir() else [])}
+        ours = [m for m in linux.mounts() if m.source in sources or m.path.startswith(f"{self.folder}/")]
+        return [mount.path for mount in reversed(ours)]
+
+    def log(self) -> str:
+        return (self.root / "log").read_text(errors="replace") if (self.root / "log").exists() else ""
+
+    def _complaints(self) -> list[str]:
+        log, start = self.log(), self._log_read
+        self._log_read = len(log)
+        lines = log[start:].splitlines()
+        bugs = [line for line in lines if "Traceback" in line]
+        return bugs if self._errors_allowed else bugs or [line for line in lines if '"level": "error"' in line]
+
+    def clear(self) -> list[str]:
+        """Release every sandbox, and return what the log should not have."""
+        if (self.root / "socket").exists():
+            for box in self.client().sandboxes():
+                box.close()
+        return self._complaints()
+
+    def tear_down(self) -> list[str]:
+        """Stop the daemon. Whatever that leaves is taken down by force, and returned."""
+        problems = []
+        try:
+            if self.processes():
+                self.cli("umount", "--all", check=False, timeout=30)
+                self.cli("daemon", "stop", check=False, timeout=30)
+                problems += [f"process {pid} is left" for pid in self.processes()]
+                problems += [f"{path} is left" for path in self.mounts() if "/private/" in path or "/mnt/" in path]
+        finally:
+            self.kill_all()
+            for path in self.mounts():
+                run("umount", "-l", "-f", "-c", path, check=False)
+        return problems + self._complaints()
