@@ -16,6 +16,7 @@ from subprocess import Popen
 
 from gitfs import logs
 from gitfs.fuse import board, wire
+from gitfs.fuse.directories import LISTING_BYTES, Directories
 from gitfs.fuse.pool import Job, Pool
 from gitfs.layout import Layout
 from gitfs.processes import spawn, spawn_daemon
@@ -36,7 +37,7 @@ class Keeper:
         self._poller.register(self._fuse, select.EPOLLIN)
         self._poller.register(listener, select.EPOLLIN)
         self._buffer = memoryview(bytearray(64 << 10))
-        self._listed: dict[int, int] = {}
+        self._directories = Directories()
         self._daemon: socket.socket | None = None
         self._child: Popen[bytes] | None = None
         self._revive = False
@@ -95,19 +96,24 @@ class Keeper:
             self._write(wire.reply(int.from_bytes(self._buffer[8:16], "little"), error=errno.EIO))
             return
         self._board.numbers[board.REQUESTS] += 1
-        if request.opcode == wire.READDIRPLUS and self._listed.pop(request.node, None) == request.offset:
-            self._write(wire.reply(request.unique))  # the kernel asks on until it is given nothing
-        elif request.relayed:
-            self._pool.submit(Job(request, time.monotonic()))
-        elif answer := wire.own_answer(request):
+        if not request.relayed:
+            if answer := wire.own_answer(request):
+                self._write(answer)
+        elif self._directories.wants(request):
+            self._pool.submit(Job(request, time.monotonic(), wire.as_listing(request, LISTING_BYTES)))
+        elif answer := self._directories.answer(request):
             self._write(answer)
+        else:
+            self._pool.submit(Job(request, time.monotonic(), request.data))
 
     def _answered(self, job: Job, data: bytes | memoryview) -> None:
+        request = job.request
+        if job.data is not request.data and not wire.is_error(data):
+            self._directories.learn(request.node, bytes(data))
+            if not (data := self._directories.answer(request) or b""):
+                self._pool.submit(Job(request, job.since, request.data, job.blame))
+                return
         self._write(data)
-        if job.request.opcode == wire.READDIRPLUS and (end := wire.end_of_listing(job.request, data)):
-            if len(self._listed) > 4096:
-                self._listed.clear()
-            self._listed[job.request.node] = end
         microseconds = int((time.monotonic() - job.since) * 1e6)
         self._board.numbers[board.LATENCY.start + min(31, microseconds.bit_length())] += 1
         self._board.numbers[board.LATENCY_SUM] += microseconds

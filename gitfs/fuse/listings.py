@@ -1,6 +1,7 @@
 """Directory listings with their inode numbers: from memory, else the table, else the store."""
 
 import functools
+import hashlib
 import re
 import threading
 from collections import OrderedDict
@@ -32,8 +33,15 @@ class Listings:
         self._dotgit = dotgit.DotGit(layout, store, cache, self._worktree)
         self._manifest = functools.lru_cache(256)(functools.partial(manifest.load, layout.views))
         self._recent: OrderedDict[tuple[int, int], Listing] = OrderedDict()
+        self._nodes: dict[int, Node] = {}
         self._size = 0
         self._lock = threading.Lock()
+
+    def node(self, number: int) -> Node | None:
+        if node := self._nodes.get(number):
+            return node
+        record = self._table.get(number)
+        return nodes.decode(record) if record else None
 
     def view_root(self, name: bytes) -> tuple[int, Node] | None:
         if not re.fullmatch(rb"[0-9a-f]{16}", name):
@@ -52,12 +60,15 @@ class Listings:
             found = [(child, nodes.decode(record)) for child, record in recorded]
         else:
             children = self._children(parent, part, patient)
-            if damaged := [node.path for node in children if node.kind == nodes.DAMAGED]:
+            if damaged := any(node.kind == nodes.DAMAGED for node in children):
                 # Not the lasting answer: the store may be mended.
-                key += b".%x" % nodes.node_id(b"\0".join(node.encode() for node in children), self._salt)
+                key += hashlib.sha256(b"".join(node.encode() for node in children)).digest()[:16]
             found = self._record(parent.view, key, children)
             if damaged:
                 return Listing(found)
+        if len(self._nodes) > CACHED_ENTRIES:
+            self._nodes = {}
+        self._nodes.update(found)
         return self._remember((number, part), Listing(found))
 
     def _children(self, parent: Node, part: int, patient: bool) -> list[Node]:
@@ -68,8 +79,7 @@ class Listings:
         return [*children, dotgit.root(view)] if view.git and not parent.path else children
 
     def _record(self, view: str, key: bytes, children: list[Node]) -> list[tuple[int, Node]]:
-        records = [node.encode() for node in children]
-        ids = self._table.record(view, key, [(nodes.node_id(record, self._salt), record) for record in records])
+        ids = self._table.record(view, key, [nodes.identify(node, self._salt) for node in children])
         return list(zip(ids, children, strict=True))
 
     def _remember(self, key: tuple[int, int], listing: Listing) -> Listing:

@@ -2,26 +2,22 @@
 
 import errno
 import os
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import pyfuse3
-import trio
 from pyfuse3 import EntryAttributes, FileHandleT, FileNameT, FUSEError, InodeT, ReaddirToken, RequestContext
 
 from gitfs.fuse.board import Board
 from gitfs.fuse.listings import Listing, Listings
-from gitfs.fuse.table import Table
-from gitfs.fuse.wire import ROOT
+from gitfs.fuse.loop import Loop
+from gitfs.fuse.wire import FOREVER, ROOT
 from gitfs.logs import log
 from gitfs.view import dotgit, nodes
 from gitfs.view.content import Content
 from gitfs.view.nodes import Node, Slow
 
-FOREVER = 10 * 365 * 86400
 _ROOT = nodes.directory(nodes.TREE, "", os.getuid(), os.getgid(), None, b"")
 
-T = TypeVar("T")
 
 
 def _attributes(number: int, node: Node) -> EntryAttributes:
@@ -46,18 +42,16 @@ def _absent(timeout: int) -> EntryAttributes:
 class Operations(pyfuse3.Operations):
     supports_dot_lookup = True
 
-    def __init__(self, table: Table, board: Board, listings: Listings, content: Content) -> None:
+    def __init__(self, loop: Loop, board: Board, listings: Listings, content: Content) -> None:
         super().__init__()
-        self._table = table
+        self._loop = loop
         self._board = board
         self._listings = listings
         self._content = content
-        self._turns: dict[Hashable, trio.Lock] = {}
-        self._threads = trio.CapacityLimiter(256)
 
     def _node(self, number: int) -> Node:
-        if record := self._table.get(number):
-            return nodes.decode(record)
+        if node := self._listings.node(number):
+            return node
         if number == ROOT:
             return _ROOT
         raise FUSEError(errno.ESTALE)
@@ -69,22 +63,12 @@ class Operations(pyfuse3.Operations):
         self._board.report(number, why)
         return FUSEError(errno.EIO)
 
-    async def _patiently(self, key: Hashable, work: Callable[[], T]) -> T:
-        """Run `work` in a thread. Those who want the same thing take turns, and all but the first find it done."""
-        lock = self._turns.setdefault(key, trio.Lock())
-        try:
-            async with lock:
-                return await trio.to_thread.run_sync(work, limiter=self._threads)
-        finally:
-            if not lock.locked():
-                self._turns.pop(key, None)
-
     async def _listing(self, number: int, node: Node, part: int) -> Listing:
         try:
             try:
                 return self._listings.get(number, node, part)
             except Slow:
-                return await self._patiently((number, part), lambda: self._listings.get(number, node, part, True))
+                return await self._loop.patiently((number, part), lambda: self._listings.get(number, node, part, True))
         except Exception as error:
             raise self._failed(number, node, error) from None
 
@@ -126,7 +110,7 @@ class Operations(pyfuse3.Operations):
                 try:
                     return self._content.read(node, off, size)
                 except Slow:
-                    await self._patiently(node.ref, lambda: self._content.spill(node))
+                    await self._loop.patiently(node.ref, lambda: self._content.spill(node))
         except Exception as error:
             raise self._failed(fh, node, error) from None
 

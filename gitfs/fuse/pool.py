@@ -24,6 +24,7 @@ KILLED, CRASHED, GUILTY = 1, 7, 20
 class Job:
     request: wire.Request
     since: float
+    data: bytes  # what the worker gets: the request, or a listing in its place
     blame: int = 0
 
 
@@ -83,7 +84,7 @@ class Pool:
         if worker.jobs:
             worker = min((worker, *self._ready), key=lambda worker: len(worker.jobs))
         try:
-            worker.socket.send(job.request.data)
+            worker.socket.send(job.data)
         except OSError:  # its socket is full, or it has died; the keeper never blocks
             return False
         worker.jobs[job.request.unique] = job

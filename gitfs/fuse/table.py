@@ -17,7 +17,7 @@ from typing import Any
 import lmdb
 
 from gitfs.files import fd_path
-from gitfs.view.nodes import ID_BITS
+from gitfs.view.nodes import next_id
 
 _MAP_SIZE = 32 << 30  # address space; only pages in use take memory
 
@@ -66,7 +66,7 @@ class Table:
                 return list(array.array("Q", known))
             for node, record in listing:
                 while (value := transaction.get(_key(node))) and value[4:] != record:
-                    node = max(2, (node + 1) % (1 << ID_BITS))
+                    node = next_id(node)
                 count = int.from_bytes(value[:4]) if value else 0
                 transaction.put(_key(node), (count + 1).to_bytes(4) + record)
                 ids.append(node)

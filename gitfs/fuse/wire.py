@@ -8,11 +8,13 @@ ROOT = 1
 LOOKUP, FORGET, GETATTR, READLINK, READ, STATFS, INIT = 1, 2, 3, 5, 15, 17, 26
 INTERRUPT, DESTROY, BATCH_FORGET, READDIRPLUS = 36, 38, 42, 44
 MAX_READ = 128 << 10  # a reply must fit in a socket's default buffer
+FOREVER = 10 * 365 * 86400
 
 _REQUEST = struct.Struct("<IIQQIIII")
 _REPLY = struct.Struct("<IiQ")
 _READ = struct.Struct("<QQI")
-_ENTRY = struct.Struct("<136xQI4x")  # fuse_entry_out, then fuse_dirent
+_ENTRY = struct.Struct("<16xQ120xI4x")  # fuse_entry_out, then fuse_dirent: time valid, length of name
+_ABSENT = struct.pack("<16xQ104x", FOREVER)
 _LARGEST_ENTRY = _ENTRY.size + 256
 # The shortest body that each relayed request can have.
 _RELAYED = {LOOKUP: 2, GETATTR: 16, READLINK: 0, READ: 40, READDIRPLUS: 40}
@@ -68,15 +70,43 @@ def parse_reply(data: bytes | memoryview) -> int:
     return int(unique)
 
 
-def end_of_listing(request: Request, data: bytes | memoryview) -> int | None:
-    """The offset of the last entry, if this READDIRPLUS reply had room for more and so was the last."""
-    if len(data) - _REPLY.size + _LARGEST_ENTRY > request.size:
+def is_error(reply: bytes | memoryview) -> bool:
+    return reply[4:8] != bytes(4)
+
+
+def is_quick(node: int) -> bool:
+    """Whether listing a directory costs no more than a lookup in it. Those of `.git` may build packs."""
+    return not node & 1  # see `gitfs.view.nodes.identify`
+
+
+def name_of(lookup: Request) -> bytes:
+    return lookup.data[_REQUEST.size : -1]
+
+
+def as_listing(request: Request, size: int) -> bytes:
+    """A READDIRPLUS of the request's whole directory, under the request's own id."""
+    header = _REQUEST.pack(80, READDIRPLUS, request.unique, request.node, 0, 0, request.pid, 0)
+    return header + _READ.pack(request.node, 0, size) + bytes(20)
+
+
+def whole_listing(data: bytes, size: int) -> dict[bytes, bytes] | None:
+    """Each entry of a READDIRPLUS reply by name; None if there may be more, or any is not for ever."""
+    if len(data) - _REPLY.size + _LARGEST_ENTRY > size:
         return None
-    position, offset = _REPLY.size, None
+    position, entries = _REPLY.size, {}
     while position + _ENTRY.size <= len(data):
-        offset, length = _ENTRY.unpack_from(data, position)
-        position += _ENTRY.size + (length + 7 & ~7)
-    return offset
+        valid, length = _ENTRY.unpack_from(data, position)
+        name = position + _ENTRY.size
+        end = name + (length + 7 & ~7)
+        if not valid or end > len(data):
+            return None
+        entries[data[name : name + length]] = data[position:end]
+        position = end
+    return entries
+
+
+def lookup_reply(unique: int, entry: bytes | None) -> bytes:
+    return reply(unique, entry[: len(_ABSENT)] if entry else _ABSENT)
 
 
 def reply(unique: int, body: bytes = b"", error: int = 0) -> bytes:

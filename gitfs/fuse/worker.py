@@ -1,5 +1,6 @@
 """A worker: pyfuse3 on one end of the keeper's socket pair. It keeps nothing that another cannot rebuild."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import trio
 from gitfs import logs
 from gitfs.fuse.board import Board
 from gitfs.fuse.listings import Listings
+from gitfs.fuse.loop import Loop
 from gitfs.fuse.operations import Operations
 from gitfs.fuse.table import Table
 from gitfs.layout import Layout
@@ -25,9 +27,10 @@ def main() -> None:
     store, cache = Store(Path(store_path), layout.staging), Cache(layout.cache, layout.tmp)
     listings, content = Listings(layout, store, cache, table), Content(layout, store, cache)
     sys.setswitchinterval(0.0005)  # a thread that builds an index must not hold up the loop
-    pyfuse3.init(Operations(table, Board(int(board_fd)), listings, content), f"/dev/fd/{channel}", set())
-    trio.run(pyfuse3.main, 1, 100_000)
-    os._exit(0)  # the keeper has gone; a thread's half-done work is safe to drop
+    loop = Loop(int(channel))
+    pyfuse3.init(Operations(loop, Board(int(board_fd)), listings, content), f"/dev/fd/{channel}", set())
+    gc.freeze()
+    trio.run(loop.run, lambda: os._exit(0))  # a thread's half-done work is safe to drop
 
 
 if __name__ == "__main__":

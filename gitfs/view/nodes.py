@@ -50,10 +50,18 @@ def decode(record: bytes) -> Node:
     return Node(*marshal.loads(record))
 
 
-def node_id(record: bytes, salt: bytes) -> int:
-    """The salt keeps a sandbox from working out which of its two views an inode came from."""
-    digest = blake2b(record, digest_size=8, salt=salt).digest()
-    return max(2, int.from_bytes(digest) >> 64 - ID_BITS)
+def identify(node: Node, salt: bytes) -> tuple[int, bytes]:
+    """A node's id and record. The id is odd for a folder of `.git`, which tells the keeper not to list it ahead.
+
+    The salt keeps a sandbox from working out which of its two views an inode came from.
+    """
+    record = node.encode()
+    digest = int.from_bytes(blake2b(record, digest_size=8, salt=salt).digest())
+    return max(2, digest >> 64 - ID_BITS & ~1) | (node.kind == GIT), record
+
+
+def next_id(taken: int) -> int:
+    return (taken + 2) % (1 << ID_BITS) | 2 * (taken + 2 >= 1 << ID_BITS)
 
 
 def content_time(path: bytes, oid: bytes, early: bool) -> int:

@@ -129,7 +129,7 @@ class WorkTree:
                 if entry.mode == DIRECTORY:
                     subtrees.append(visit(node, entry.oid))
                 elif node.kind == nodes.BLOB:
-                    stat_data = (node.size, node.mtime, nodes.node_id(node.encode(), self._salt))
+                    stat_data = (node.size, node.mtime, nodes.identify(node, self._salt)[0])
                     entries.append(index.IndexEntry(node.path, *entry, *stat_data, node.uid, node.gid))
                 else:
                     entries.append(index.IndexEntry(node.path, *entry))
