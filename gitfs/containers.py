@@ -1,0 +1,188 @@
+"""Arguments and command lines that show a container one sandbox, and nothing else of ours."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Protocol
+
+from gitfs.errors import HostError, InvalidInput, NotFound
+
+__all__ = ["RUNTIMES", "bind_arguments", "command", "owner"]
+
+RUNTIMES = ("bubblewrap", "podman", "docker", "apptainer")
+WORKDIR = "/testbed"
+
+_ENGINES = ("podman", "docker")
+_SYSTEM_FOLDERS = ("bin", "etc", "lib", "lib32", "lib64", "libx32", "sbin", "usr")
+_FRESH_FOLDERS = ("dev", "proc", "run", "sys", "tmp")
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Runtimes disagree on the status of a command that cannot start. A shell gives 126 or 127.
+_SHELL = ("/bin/sh", "-c", 'exec "$@"', "gitfs")
+
+
+class HasPath(Protocol):
+    @property
+    def path(self) -> str | os.PathLike[str]: ...
+
+
+def bind_arguments(box: HasPath, runtime: str, workdir: str = WORKDIR) -> list[str]:
+    """The runtime's options that bind the sandbox at `workdir` and start there."""
+    _check_runtime(runtime)
+    source, workdir = os.path.realpath(box.path), _check_workdir(workdir)
+    if runtime == "bubblewrap":
+        return ["--bind", source, workdir, "--chdir", workdir]
+    for path in (source, workdir):
+        if not path.isprintable() or path != path.strip():
+            raise InvalidInput(f"{runtime} cannot bind {path!r}; use a path of printable text with no space at its end")
+    fields = ("type=bind", f"source={source}", f"destination={workdir}")
+    mount = ",".join('"' + field.replace('"', '""') + '"' if re.search('[,"]', field) else field for field in fields)
+    return ["--mount", mount, "--workdir" if runtime in _ENGINES else "--pwd", workdir]
+
+
+def command(
+    box: HasPath,
+    runtime: str,
+    argv: Sequence[str],
+    *,
+    image: str | os.PathLike[str] | None = None,
+    workdir: str = WORKDIR,
+    options: Sequence[str] = (),
+) -> list[str]:
+    """A command line that runs `argv` in a new container, as the sandbox's owner. `options` go to the runtime."""
+    if isinstance(argv, str | bytes) or not argv:
+        raise InvalidInput("the command is not a list of words; write it like ['sh', '-c', 'pytest -q']")
+    image = check(runtime, image, workdir)
+    status, binds = os.stat(box.path), bind_arguments(box, runtime, workdir)
+    program, user = _program(runtime), (status.st_uid, status.st_gid)
+    if runtime in _ENGINES:
+        # A rootless engine maps its own user to root. As pid 1, the command would get no default signal actions.
+        ids = "0:0" if _is_rootless(runtime) else "{}:{}".format(*user)
+        start = [program, "run", "--rm", "--interactive", "--init", f"--user={ids}"]
+        return [*start, *binds, *options, *_engine_image(runtime, image), *_SHELL, *argv]
+    become = []
+    if os.geteuid() == 0 and user != (0, 0):
+        become = ["setpriv", f"--reuid={user[0]}", f"--regid={user[1]}", "--clear-groups"]
+    if runtime == "apptainer":
+        # Clusters set these variables to bind whole shares, which may hold the store.
+        unset = [
+            f"--unset={maker}_{name}"
+            for maker in ("APPTAINER", "SINGULARITY")
+            for name in ("BIND", "BINDPATH", "MOUNT")
+        ]
+        start = [program, "exec", "--containall", "--no-eval", "--no-mount", "hostfs,bind-paths,cwd"]
+        return [*become, "env", *unset, *start, *binds, *options, image, *_SHELL, *argv]
+    # With --clearenv, the caller's variables could still be read in /proc/1/environ.
+    kept = [f"{name}={os.environ[name]}" for name in ("TERM", "LANG") if name in os.environ]
+    start = ["env", "-i", f"PATH={_PATH}", "HOME=/tmp", *kept, program, "--unshare-all", "--share-net"]
+    start += ["--cap-drop", "ALL", "--new-session", "--die-with-parent"]
+    return [*become, *start, *_bubblewrap_root(image, _ours(box)), *binds, *options, "--", *_SHELL, *argv]
+
+
+def owner(runtime: str, image: str | os.PathLike[str] | None = None) -> tuple[int, int] | None:
+    """What to mount with as `owner=`, so that the image's own user owns the files. None means you."""
+    _check_runtime(runtime)
+    if runtime not in _ENGINES or image is None or os.geteuid():
+        return None
+    if _is_folder(image := check(runtime, image)):
+        return None
+    program = _program(runtime)
+    inspect = [program, "image", "inspect", "--format={{.Config.User}}", image]
+    found = subprocess.run(inspect, capture_output=True, text=True)
+    if found.returncode == 0 and found.stdout.strip() in ("", "0", "root"):
+        return None
+    # Only the image can turn its user's name into numbers. This also pulls an image that is missing.
+    ask = [program, "run", "--rm", "--network=none", "--entrypoint=/bin/sh", image, "-c", "id -u && id -g"]
+    result = subprocess.run(ask, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if not (ids := re.fullmatch(r"(\d+)\n(\d+)\n", result.stdout)):
+        why = result.stderr.strip().rpartition("\n")[2]
+        raise HostError(f"{runtime} cannot tell the user of {image} ({why}); check the image, or give an owner")
+    return int(ids[1]), int(ids[2])
+
+
+def check(runtime: str, image: str | os.PathLike[str] | None, workdir: str = WORKDIR) -> str:
+    """Raise if no container could start like this. Returns the image as the runtime takes it, or "" for none."""
+    _check_runtime(runtime)
+    _check_workdir(workdir)
+    if image is None and runtime != "bubblewrap":
+        raise InvalidInput(f"{runtime} needs an image; give one with --image")
+    name = "" if image is None else os.path.abspath(image) if isinstance(image, os.PathLike) else image
+    if image is not None and (not name or name.startswith("-")):
+        raise InvalidInput(f"{name!r} is not an image; give a name, or a path that starts with / or ./")
+    if name and (runtime == "bubblewrap" or (runtime in _ENGINES and _is_folder(name))):
+        if runtime == "docker":
+            raise InvalidInput(f"docker cannot run the folder {name!r}; make an image of it with `docker import`")
+        if not os.path.isdir(name):
+            raise NotFound(f"image {name!r} is not a folder; give {runtime} an unpacked root filesystem")
+        name = os.path.realpath(name)
+        if runtime == "podman" and ":" in name:
+            raise InvalidInput(f"podman cannot run a folder with a colon in its path; rename {name!r}")
+    _program(runtime)
+    return name
+
+
+def _check_runtime(runtime: str) -> None:
+    if runtime not in RUNTIMES:
+        raise InvalidInput(f"runtime {runtime!r} is unknown; use one of {', '.join(RUNTIMES)}")
+
+
+def _check_workdir(workdir: str) -> str:
+    path = PurePosixPath(workdir)
+    if path.root != "/" or not path.name or ".." in path.parts or "\0" in str(path):
+        raise InvalidInput(f"{workdir!r} cannot be the workdir; give an absolute path like {WORKDIR}")
+    return str(path)
+
+
+def _program(runtime: str) -> str:
+    name = "bwrap" if runtime == "bubblewrap" else runtime
+    if not (path := shutil.which(name)):
+        raise HostError(f"{name} is not on PATH; install {runtime}, or choose another runtime")
+    return os.path.abspath(path)
+
+
+def _is_folder(image: str) -> bool:
+    return image.startswith(("/", "."))
+
+
+def _engine_image(runtime: str, image: str) -> list[str]:
+    """`:O` keeps podman's writes out of the folder."""
+    return ["--rootfs", f"{image}:O"] if runtime == "podman" and _is_folder(image) else [image]
+
+
+@functools.cache
+def _is_rootless(engine: str) -> bool:
+    if engine == "podman" or os.geteuid() == 0:
+        return os.geteuid() != 0
+    info = subprocess.run([_program(engine), "info", "--format={{.SecurityOptions}}"], capture_output=True)
+    return b"rootless" in info.stdout
+
+
+def _ours(box: HasPath) -> list[Path]:
+    """The folders of gitfs that a system folder might hold."""
+    folders = [Path("/etc/gitfs")]
+    if channel := getattr(box, "_channel", None):
+        folders += filter(None, (channel.settings.store, channel.settings.root))
+    return [folder.resolve() for folder in folders if os.path.isdir(folder)]
+
+
+def _bubblewrap_root(image: str, hidden: Sequence[Path]) -> Iterator[str]:
+    """Entry by entry, so that the top stays writable and the workdir can be made in it."""
+    top = Path(image or "/")
+    for name in sorted(set(os.listdir(image)) - set(_FRESH_FOLDERS)) if image else _SYSTEM_FOLDERS:
+        if (path := top / name).is_symlink():
+            yield from ("--symlink", os.readlink(path), f"/{name}")
+        elif path.exists():
+            yield from ("--ro-bind", str(path), f"/{name}")
+            for folder in hidden:
+                if folder.is_relative_to(path):
+                    yield from ("--tmpfs", f"/{folder.relative_to(top)}")
+    yield from ("--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/tmp")
+    # On the host this is often a link into /run.
+    resolver = os.path.realpath("/etc/resolv.conf")
+    if not image:
+        yield from ("--ro-bind-try", resolver, resolver)
+    elif (own := top / "etc/resolv.conf").is_file() and not own.is_symlink():
+        yield from ("--ro-bind-try", resolver, "/etc/resolv.conf")
