@@ -30,6 +30,8 @@ class Settings(NamedTuple):
 
 
 def _path(value: Any) -> Path:
+    if value == "":
+        raise ValueError("it is empty; give a folder")
     return Path(os.path.realpath(os.path.expanduser(value)))
 
 
@@ -73,7 +75,9 @@ def _read(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except (OSError, ValueError) as error:
         raise InvalidInput(f"cannot read config file {path}: {error}; mend it as UTF-8 TOML") from None
 

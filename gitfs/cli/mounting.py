@@ -53,7 +53,7 @@ def mount(fs: Client, target: str | None, path: str | None, options: dict[str, A
     """`options` are the command's `mount_options`; `internal` goes to the daemon as it is."""
     given: Any = {key: value for key, value in options.items() if key in opts.MountOptions.__annotations__}
     if sum(source is not None for source in (target, options["dataset"], options["snapshot"])) != 1:
-        raise InvalidInput("give one thing to mount: REPO@REV, --dataset with --instance, or --snapshot")
+        raise InvalidInput("there must be one thing to mount; give REPO@REV, --dataset with --instance, or --snapshot")
     if options["dataset"] is None:
         if any(options[key] for key in _TASK_OPTIONS):
             raise InvalidInput("--instance, --split, --column and --grader are for a task; add --dataset")

@@ -41,7 +41,7 @@ def mount(target: str | None, path: str | None, as_json: bool, **options: Any) -
 def umount(sandboxes: tuple[str, ...], everything: bool) -> None:
     """Release sandboxes, by id or path, and drop their edits."""
     if bool(sandboxes) == everything:
-        raise InvalidInput("name the sandboxes to release, or give --all alone")
+        raise InvalidInput("it is unclear what to release; name the sandboxes, or give --all alone")
     fs, failed = common.client(), False
     for box in fs.sandboxes() if everything else sandboxes:
         try:

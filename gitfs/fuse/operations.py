@@ -19,7 +19,6 @@ from gitfs.view.nodes import Node, Slow
 _ROOT = nodes.directory(nodes.TREE, "", os.getuid(), os.getgid(), None, b"")
 
 
-
 def _attributes(number: int, node: Node) -> EntryAttributes:
     attributes: Any = EntryAttributes()
     kind, attributes.st_mode, size, mtime, attributes.st_uid, attributes.st_gid = node[:6]
@@ -58,7 +57,7 @@ class Operations(pyfuse3.Operations):
 
     def _failed(self, number: int, node: Node, error: Exception) -> FUSEError:
         """Whatever goes wrong is EIO on this node, and the mount goes on."""
-        why = f"{os.fsdecode(node.path) or '.'}: {error or repr(error)}"
+        why = f"{os.fsdecode(node.path[-160:]) or '.'}: {str(error) or repr(error)}"
         log("error", "served EIO", node=number, why=why, kind=type(error).__name__)
         self._board.report(number, why)
         return FUSEError(errno.EIO)

@@ -1,6 +1,7 @@
 """The keeper's workers: which one gets a request, and what happens to it when that one dies."""
 
 import errno
+import os
 import select
 import signal
 import socket
@@ -13,6 +14,8 @@ from subprocess import Popen
 from gitfs.fuse import board, wire
 from gitfs.logs import log
 
+BACKGROUND = 19  # as a nice value
+KEEPING_UP = 0.001
 HUNG_AFTER = 5.0
 STARTED_WITHIN = 60.0
 # A request that was in flight when a worker died takes some blame, and fails once it has enough.
@@ -61,6 +64,7 @@ class Pool:
         self._suspects: deque[Job] = deque()
         self._dying: list[tuple[Worker, float]] = []
         self._next_start = 0.0
+        self._is_background: dict[int, bool] = {}
         self.workers: dict[int, Worker] = {}
 
     @property
@@ -76,13 +80,27 @@ class Pool:
         if self._waiting or not self._send(job):
             self._waiting.append(job)
 
+    def _choose(self, job: Job) -> Worker:
+        """The first worker that is keeping up: one with its caches warm is faster than two that take turns.
+
+        Callers of low priority, such as look-ahead, start from the other end.
+        """
+        if (pid := job.request.pid) not in self._is_background:
+            try:
+                self._is_background[pid] = os.getpriority(os.PRIO_PROCESS, pid) >= BACKGROUND
+            except OSError:
+                self._is_background[pid] = False
+        workers = self._ready[::-1] if self._is_background[pid] else self._ready
+        for worker in workers:
+            jobs = worker.jobs
+            if not jobs or (len(jobs) == 1 and job.since - next(iter(jobs.values())).since < KEEPING_UP):
+                return worker
+        return min(workers, key=lambda worker: len(worker.jobs))
+
     def _send(self, job: Job) -> bool:
-        """To the caller's usual worker, which has its directories at hand, unless another is less busy."""
         if not self._ready:
             return False
-        worker = self._ready[job.request.pid % len(self._ready)]
-        if worker.jobs:
-            worker = min((worker, *self._ready), key=lambda worker: len(worker.jobs))
+        worker = self._choose(job)
         try:
             worker.socket.send(job.data)
         except OSError:  # its socket is full, or it has died; the keeper never blocks
@@ -147,6 +165,7 @@ class Pool:
 
     def tend(self, now: float) -> None:
         """Replace workers that have died or hang, and pass their requests on."""
+        self._is_background.clear()
         for worker in list(self.workers.values()):
             if worker.pinged > worker.heard or not worker.ready:
                 if now - max(worker.pinged, worker.heard) > (HUNG_AFTER if worker.ready else STARTED_WITHIN):
