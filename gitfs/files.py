@@ -53,6 +53,12 @@ def fd_path(fd: int) -> str:
     return f"/proc/self/fd/{fd}"
 
 
+def read_small(path: str) -> bytes:
+    """A file of /proc in three system calls. `open` makes eight, and each lets another thread take the GIL."""
+    with opened(path, os.O_RDONLY) as fd:
+        return os.read(fd, 4096)
+
+
 def fsync(*paths: Path) -> None:
     for path in paths:
         with contextlib.suppress(FileNotFoundError), opened(path, os.O_RDONLY) as fd:
@@ -62,10 +68,12 @@ def fsync(*paths: Path) -> None:
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
     temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
-        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(data)
-        if durable:
-            fsync(temporary)
+        with opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as fd:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(fd, rest) :]
+            if durable:
+                os.fsync(fd)
         os.rename(temporary, path)
     except BaseException:
         temporary.unlink(missing_ok=True)
@@ -87,12 +95,12 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def remove_tree(path: Path) -> None:
-    """Remove a tree that a sandbox may have shaped: any depth, any modes, links never followed."""
-    remove = ["rm", "-rf", "--one-file-system", "--", str(path)]
+def remove_tree(*paths: Path) -> None:
+    """Remove trees that a sandbox may have shaped: any depth, any modes, links never followed."""
+    remove = ["rm", "-rf", "--one-file-system", "--", *map(str, paths)]
     result = subprocess.run(remove, capture_output=True)
     if result.returncode and os.geteuid():
-        subprocess.run(["chmod", "-R", "u+rwX", "--", str(path)], capture_output=True)
+        subprocess.run(["chmod", "-R", "u+rwX", "--", *paths], capture_output=True)
         result = subprocess.run(remove, capture_output=True)
     if result.returncode:
         raise OSError(os.fsdecode(result.stderr.partition(b"\n")[0]))

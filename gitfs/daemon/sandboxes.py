@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gitfs import linux
@@ -147,8 +147,8 @@ class Sandboxes:
         box.disk.used = True
         self.backends[record.backend].mount(box.disk, lowers, target, record.read_only)
         with contextlib.suppress(OSError), opened(record.path, os.O_PATH) as root:
-            if linux.mount_id(root) != linux.mount_id(target):
-                box.disk.mount_id = linux.mount_id(root)
+            if (mounted := linux.mount_id(root)) != linux.mount_id(target):
+                box.disk.mount_id = mounted
 
     def register(self, box: Box) -> None:
         self._views.pin(box.record.view)
@@ -159,7 +159,7 @@ class Sandboxes:
 
     def save(self, box: Box) -> None:
         """A lasting sandbox's record reaches the disk within a moment, but not on the caller's time."""
-        record = vars(box.record) | {"lease": asdict(box.record.lease)}
+        record = vars(box.record) | {"lease": vars(box.record.lease)}
         write_record(self.record_path(box.record.id), record, durable=False)
         if box.record.lease.pid is None:
             self._unsynced.append(box)

@@ -76,7 +76,10 @@ class Views:
             return list(self._by_id.values())
 
     def is_pinned(self, view: str) -> bool:
-        return self._pins[view] > 0
+        return self.pins(view) > 0
+
+    def pins(self, view: str) -> int:
+        return self._pins[view]
 
     def idle(self) -> int:
         return sum(not self.is_pinned(view.id) for view in self.all())
@@ -170,7 +173,7 @@ class Views:
         """What must reach the disk for the view to outlive a power cut."""
         for name in filter(None, (view.id, view.base)):
             yield from (manifest.manifest_path(self._layout.views, name), self._layout.views / name)
-        yield self._layout.views
+        yield from (self._layout.views / view.id / "history", self._layout.views)
 
     def evict(self, keep: int = 0, only: Callable[[Manifest], bool] = lambda view: True) -> int:
         """Free the least recently used views that nothing pins, down to `keep` of them."""

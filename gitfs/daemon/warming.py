@@ -50,7 +50,7 @@ class Warming:
         assert view.base
         paths = [str(self._views.mount_path(name)) for name in (view.base, view.id)]
         steps += () if self._is_fresh(view.base) else ("base",)
-        command = [sys.executable, "-I", "-S", warm.__file__, str(budget), *paths, *steps]
+        command = ["nice", "-n19", sys.executable, "-I", "-S", warm.__file__, str(budget), *paths, *steps]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
             self._running.add(process)
             used = int(process.communicate()[0] or budget)
@@ -103,7 +103,10 @@ class Warming:
         """Siblings read each other's base: only when all of it is cached does no gap point anywhere."""
         try:
             with self._turn:
-                self._warm(view, self._budget)
+                if self._views.pins(view.id) > 1:
+                    self._warm(view, self._budget)
+                else:  # its sandboxes have gone already
+                    self._warmed.pop(view.id, None)
         finally:
             self._views.unpin(view.id)
 

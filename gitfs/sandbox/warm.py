@@ -50,7 +50,6 @@ class Warmer:
 
 
 def main() -> None:
-    os.nice(19)
     budget, base, top, *steps = sys.argv[1:]
     warmer = Warmer(int(budget))
     if "base" in steps:
