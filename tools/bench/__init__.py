@@ -1,0 +1,1 @@
+"""The benchmark: gitfs beside its peers, in one run. docs/performance.md describes the method."""

@@ -1,0 +1,122 @@
+"""A gitfs root of the benchmark's own: what it uses, when it is idle, and taking it down."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import gitfs
+from gitfs import linux
+from tools.bench.timing import Failed, run
+
+_INSTALLED = Path(sys.executable).with_name("gitfs")
+GITFS = [str(_INSTALLED)] if _INSTALLED.exists() else [sys.executable, "-m", "gitfs"]
+
+
+class Memory(NamedTuple):
+    pss: int
+    rss: int
+
+
+def memory_of(pids: Iterable[int]) -> Memory:
+    sizes = {"Pss:": 0, "Rss:": 0}
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            for name, size, *_ in map(str.split, Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()):
+                if name in sizes:
+                    sizes[name] += int(size) << 10
+    return Memory(*sizes.values())
+
+
+def disk_usage(*paths: Path) -> int:
+    """Allocated bytes, with a hard link counted once and nothing that is mounted below."""
+    return int(run("du", "-scx", "-B1", "--", *paths).splitlines()[-1].split()[0])
+
+
+def with_descendants(pids: Iterable[int]) -> set[int]:
+    parents, found = {}, set(pids)
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            state, parent, *_ = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            if state != b"Z":
+                parents[int(pid)] = int(parent)
+    while more := {pid for pid, parent in parents.items() if parent in found} - found:
+        found |= more
+    return found
+
+
+class Host:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.fs = gitfs.Client(root)
+
+    def cli(self, *arguments: object) -> bytes:
+        return run(*GITFS, "--root", self.root, *arguments)
+
+    def requests(self) -> int:
+        return self.fs.status()["fuse_requests"]
+
+    def pids(self) -> list[int]:
+        """The daemon, the keeper and the workers."""
+        return [process["pid"] for process in self.fs.status()["processes"]]
+
+    def memory(self, pids: list[int] | None = None) -> Memory:
+        """Of our processes and any that they started."""
+        return memory_of(with_descendants(pids or self.pids()))
+
+    def settle(self) -> None:
+        """Wait for background work: released sandboxes deleted, no helper process and no FUSE request."""
+        before = None
+        while True:
+            now = self.fs.status()
+            pids = {process["pid"] for process in now["processes"]}
+            if now["fuse_requests"] == before and not now["releasing"] and with_descendants(pids) == pids:
+                return
+            before = now["fuse_requests"]
+            time.sleep(0.02)
+
+    def check(self) -> None:
+        now = self.fs.status()
+        if now["faults"] or now["worker_deaths"]:
+            raise Failed(f"gitfs had {now['faults']} faults and lost {now['worker_deaths']} workers")
+
+    def stop(self) -> None:
+        if (self.root / "socket").exists():
+            self.cli("umount", "--all")
+            self.cli("daemon", "stop")
+
+
+def _processes_in(folder: Path) -> list[int]:
+    """The gitfs processes whose root is below `folder`, found without asking any of them."""
+    found = []
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+            if any(word.startswith("gitfs.") for word in words) and any(w.startswith(f"{folder}/") for w in words):
+                found.append(int(pid))
+    return found
+
+
+def tear_down(folder: Path) -> None:
+    """End the roots in a section's folder, by force if they will not stop, and delete it."""
+    if _processes_in(folder):
+        for socket in folder.glob("*/socket"):
+            with contextlib.suppress(Failed, subprocess.TimeoutExpired):
+                for command in (("umount", "--all"), ("daemon", "stop")):
+                    run(*GITFS, "--root", socket.parent, *command, timeout=60)
+    while pids := _processes_in(folder):
+        for number in (signal.SIGSTOP, signal.SIGKILL):  # stopped first, so that none can restart another
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+        time.sleep(0.05)
+    unmount = ["umount", "-l", "-f", "-c"] if os.geteuid() == 0 else ["fusermount3", "-u", "-z"]
+    for mount in reversed(list(linux.mounts())):
+        if mount.path.startswith(f"{folder}/"):
+            subprocess.run([*unmount, mount.path], capture_output=True)
+    run("rm", "-rf", "--one-file-system", "--", folder)

@@ -1,0 +1,43 @@
+"""The usual ways to get a checkout."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from gitfs import linux
+from tools.bench.timing import git, run
+
+SHARED = "`git clone --shared`"
+Copier = Callable[[Path], object]
+
+
+def clone(mirror: Path, target: Path, *options: str, commit: str | None = None) -> None:
+    if commit is None:
+        git(mirror, "clone", "-q", *options, mirror, target)
+    else:
+        git(mirror, "clone", "-q", "--no-checkout", *options, mirror, target)
+        git(target, "checkout", "-q", "--detach", commit)
+
+
+def copiers(mirror: Path, checkout: Path) -> dict[str, Copier]:
+    """Each makes a checkout of the mirror's HEAD at a new path. Worktrees are recorded in `mirror`."""
+    return {
+        "`git clone`": lambda target: clone(mirror, target),
+        "`git clone --depth 1`": lambda target: git(mirror, "clone", "-q", "--depth=1", mirror.as_uri(), target),
+        SHARED: lambda target: clone(mirror, target, "--shared"),
+        "`git worktree add`": lambda target: git(mirror, "worktree", "add", "-q", "--detach", target),
+        "`cp -a`": lambda target: run("cp", "-a", checkout, target),
+    }
+
+
+@contextlib.contextmanager
+def overlay(lower: Path, folder: Path) -> Iterator[Path]:
+    """The floor: a kernel overlay on a checkout that already exists, mounted by a system call. It needs root."""
+    for name in ("upper", "work", "merged"):
+        (folder / name).mkdir(parents=True)
+    options = f"lowerdir={lower},upperdir={folder}/upper,workdir={folder}/work"
+    linux.mount("overlay", folder / "merged", "overlay", 0, options)
+    try:
+        yield folder / "merged"
+    finally:
+        run("umount", folder / "merged")
