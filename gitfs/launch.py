@@ -1,23 +1,28 @@
 """Getting a connection to a root's daemon, starting one if need be."""
 
 import contextlib
-import json
 import os
 import socket
 import threading
 import time
 from pathlib import Path
-from subprocess import Popen
+from subprocess import PIPE
+from typing import IO
 
 from gitfs import host, linux, protocol
 from gitfs.errors import Denied, HostError
 from gitfs.files import try_lock
 from gitfs.fuse import connection
 from gitfs.layout import Layout
-from gitfs.processes import spawn_daemon
+from gitfs.processes import DETACH, of_root, spawn_daemon
 
 START_WITHIN = 120
+MAX_STARTS = 20
 SERVICE_RETURNS_WITHIN = 30
+
+# A child forked by another thread while we hold the daemon's lock would keep it, and no daemon could start again.
+_spawning = threading.Lock()
+os.register_at_fork(before=_spawning.acquire, after_in_parent=_spawning.release, after_in_child=_spawning.release)
 
 
 def _restarter(layout: Layout) -> str | None:
@@ -43,10 +48,29 @@ def is_running(layout: Layout) -> bool:
     return False
 
 
+def outwait_deleted_root(layout: Layout) -> None:
+    """A daemon whose root was deleted stops by itself, and would take a new one's mounts with it."""
+    deadline = time.monotonic() + SERVICE_RETURNS_WITHIN
+    while not os.path.exists(layout.daemon_lock) and _is_ours(layout) and (pids := of_root(layout.root)):
+        if time.monotonic() > deadline:
+            raise HostError(f"{layout.root} was deleted, and its process {min(pids)} still runs; kill that")
+        time.sleep(0.05)
+
+
 def prepare(layout: Layout) -> None:
     host.require(layout.root)
+    outwait_deleted_root(layout)
     layout.create()
     _free_dying_daemon(layout)
+
+
+def ask_to_hand_over(layout: Layout) -> None:
+    """Have a daemon that a client started give way to the service, with its mounts up."""
+    if _restarter(layout) == "keeper":
+        with contextlib.suppress(OSError), protocol.connect(layout.socket) as channel:
+            channel.settimeout(5)
+            channel.sendall(protocol.encode({"op": "restart", "args": {"successor": True}}))
+            protocol.receive(channel)
 
 
 def _free_dying_daemon(layout: Layout) -> None:
@@ -61,8 +85,9 @@ def _free_dying_daemon(layout: Layout) -> None:
                 os.close(lock)
 
 
-def _spawn(layout: Layout) -> Popen[bytes] | None:
-    with open(layout.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+def _spawn(layout: Layout) -> IO[bytes] | None:
+    """Start a daemon unless one runs. If it cannot start, it says why on the pipe that this returns."""
+    with _spawning, open(layout.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
         # Nothing of the caller's service manager is meant for the daemon.
         env = {key: value for key, value in os.environ.items() if not key.startswith(("NOTIFY_", "WATCHDOG_"))}
         if config := env.get("GITFS_CONFIG"):
@@ -70,24 +95,22 @@ def _spawn(layout: Layout) -> Popen[bytes] | None:
         for key in ("GITFS_STORE", "GITFS_SHARED_STORE"):
             if env.get(key):
                 env[key] = os.path.abspath(os.path.expanduser(env[key]))
-        if process := spawn_daemon(layout, stderr=log, env=env):
-            threading.Thread(target=process.wait, daemon=True).start()
-        return process
-
-
-def _why_it_failed(layout: Layout) -> str:
-    with open(layout.log, "rb") as log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - 8192))
-        lines = log.read().decode(errors="replace").splitlines()
-    for line in reversed(lines):
-        with contextlib.suppress(ValueError, KeyError, TypeError):
-            if (entry := json.loads(line))["event"] == "cannot start":
-                return str(entry["why"])
-    return f"the daemon did not start ({lines[-1] if lines else 'it said nothing'}); see {layout.log}"
+        if not (process := spawn_daemon(layout, stdout=PIPE, stderr=log, env=env | {DETACH: "1"})):
+            return None
+    assert process.stdout
+    threading.Thread(target=process.wait, daemon=True).start()
+    os.set_blocking(process.stdout.fileno(), False)
+    return process.stdout
 
 
 def connect(layout: Layout) -> socket.socket:
-    start, prepared, process = time.monotonic(), -1.0, None
+    with contextlib.ExitStack() as stack:
+        return _connect(layout, stack)
+
+
+def _connect(layout: Layout, stack: contextlib.ExitStack) -> socket.socket:
+    start, prepared = time.monotonic(), -1.0
+    reports: list[IO[bytes]] = []
     while True:
         try:
             return protocol.connect(layout.socket)
@@ -95,17 +118,18 @@ def connect(layout: Layout) -> socket.socket:
             raise Denied(f"you may not use {layout.socket}; join its group, or set GITFS_ROOT") from None
         except (FileNotFoundError, NotADirectoryError, ConnectionError):
             waited, restarter = time.monotonic() - start, _restarter(layout)
-        if restarter == "systemd" or not _is_ours(layout):
+        if not _is_ours(layout):
             if not restarter or waited > SERVICE_RETURNS_WITHIN:
                 raise HostError(f"the service of {layout.root} is not running; start it, or set GITFS_ROOT")
-        elif process and (process.returncode or 0) > 0:
-            raise HostError(_why_it_failed(layout))
-        elif waited > START_WITHIN:
-            raise HostError(f"the daemon did not start in {START_WITHIN} s; see {layout.log}")
-        # A keeper starts the next daemon better than we can: with the connection already in its hands.
-        elif not restarter or waited > 0.3:
+        elif reports and (why := reports[-1].read()):
+            raise HostError(os.fsdecode(why))
+        elif waited > START_WITHIN or len(reports) > MAX_STARTS:
+            raise HostError(f"the daemon did not start; see {layout.log}")
+        # A keeper, or systemd, starts the next daemon better than we can: with the connection already in its hands.
+        elif waited >= {"keeper": 0.3, "systemd": SERVICE_RETURNS_WITHIN}.get(restarter or "", 0):
             if waited - prepared >= 1:
                 prepared = waited
                 prepare(layout)
-            process = _spawn(layout) or process
+            if report := _spawn(layout):
+                reports.append(stack.enter_context(report))
         time.sleep(0.01)

@@ -1,11 +1,12 @@
-"""Starting our own processes."""
+"""Starting, finding and ending our own processes."""
 
 import contextlib
 import os
 import resource
+import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from gitfs.files import try_lock
 from gitfs.layout import Layout
 
 MAX_LOG = 64 << 20
+DETACH = "GITFS_INTERNAL_DETACH"
 
 
 def command(module: str, *arguments: object) -> list[str]:
@@ -36,6 +38,33 @@ def spawn_daemon(
         return spawn("gitfs.daemon", layout.root, lock, *connection, fds=[lock, *connection], **options)
     finally:
         os.close(lock)
+
+
+def _proc_files(name: str) -> Iterator[tuple[int, bytes]]:
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            yield int(pid), Path(f"/proc/{pid}/{name}").read_bytes()
+
+
+def of_root(root: Path) -> dict[int, str]:
+    """The role of each process that serves a root, found without its files, which may be gone."""
+    roles = {b"gitfs.daemon": "daemon", b"gitfs.fuse.keeper": "keeper", b"gitfs.fuse.worker": "worker"}
+    commands = {pid: line.split(b"\0")[3:5] for pid, line in _proc_files("cmdline")}
+    return {
+        pid: roles[words[0]]
+        for pid, words in commands.items()
+        if words[1:] == [os.fsencode(root)] and words[0] in roles
+    }
+
+
+def end_descendants(spare: int) -> None:
+    """Kill what this process has started, such as a fetch, but for `spare` and its own children."""
+    parents = {pid: int(line.rpartition(b")")[2].split()[1]) for pid, line in _proc_files("stat") if line}
+    generation = {os.getpid()}
+    while generation := {pid for pid, parent in parents.items() if parent in generation and pid != spare}:
+        for pid in generation:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
 
 
 def raise_file_limit() -> None:

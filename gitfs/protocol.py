@@ -9,7 +9,7 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +27,17 @@ def encode(message: dict[str, Any], payload: bytes = b"") -> bytes:
     return _HEADER.pack(MAGIC, len(text), len(payload)) + text + payload
 
 
-def _receive(connection: socket.socket, size: int, deadline: float | None) -> bytes:
+def _receive(connection: socket.socket, size: int, deadline: float | None = None) -> bytes:
     parts = []
-    while size:
+    while size > 0:
         if deadline:
             connection.settimeout(max(0.001, deadline - time.monotonic()))
-        if not (part := connection.recv(min(size, 1 << 20))):
+        try:
+            part = connection.recv(min(size, 1 << 20))
+        finally:
+            if deadline:
+                connection.settimeout(None)
+        if not part:
             raise ConnectionResetError("the connection ended early")
         parts.append(part)
         size -= len(part)
@@ -44,20 +49,41 @@ def check_size(message: int, payload: int) -> None:
         raise errors.InvalidInput("the request is over the limit of 4 MiB, or its patch over 64 MiB; send less")
 
 
-def receive(connection: socket.socket, deadline: float | None = None) -> tuple[dict[str, Any], bytes]:
-    """One frame. With a `deadline` the peer is not trusted, and its sizes are checked before it is read."""
-    magic, length, payload = _HEADER.unpack(_receive(connection, _HEADER.size, deadline))
+def _lengths(header: bytes) -> tuple[int, int]:
+    magic, length, payload = _HEADER.unpack_from(header)
     if magic != MAGIC:
         raise errors.InvalidInput("the peer speaks another protocol; use one version of gitfs at both ends")
-    if deadline:
-        check_size(length, payload)
+    return length, payload
+
+
+def _message(text: bytes) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(message := json.loads(text), dict):
+            return message
+    raise errors.InvalidInput("the request is not a JSON object; use gitfs.Client")
+
+
+def receive(connection: socket.socket) -> tuple[dict[str, Any], bytes]:
+    """One frame from the daemon."""
+    length, payload = _lengths(_receive(connection, _HEADER.size))
+    return _message(_receive(connection, length)), _receive(connection, payload)
+
+
+def receive_request(
+    connection: socket.socket, deadline: float, admit: Callable[[int], None]
+) -> tuple[dict[str, Any], bytes]:
+    """A client's only frame. Its size is checked, and passed to `admit`, before more than the start is read."""
     try:
-        message = json.loads(_receive(connection, length, deadline))
-    except (ValueError, RecursionError):
-        message = None
-    if not isinstance(message, dict):
-        raise errors.InvalidInput("the request is not a JSON object; use gitfs.Client")
-    return message, _receive(connection, payload, deadline)
+        data = connection.recv(16 << 10, socket.MSG_DONTWAIT)  # most often the whole of it
+    except BlockingIOError:
+        data = b""
+    data += _receive(connection, _HEADER.size - len(data), deadline)
+    length, payload = _lengths(data)
+    check_size(length, payload)
+    admit(length + payload)
+    end = _HEADER.size + length
+    data += _receive(connection, end + payload - len(data), deadline)
+    return _message(data[_HEADER.size : end]), data[end : end + payload]
 
 
 def describe_error(error: errors.GitfsError) -> dict[str, Any]:

@@ -40,10 +40,12 @@ def start() -> None:
 @root_option
 def stop() -> None:
     """Unmount everything and stop. Sandboxes keep their edits for the next start."""
+    from gitfs import launch
     from gitfs.fuse.connection import is_mounted
     from gitfs.linux import start_time
 
     layout = (channel := common.channel()).layout
+    launch.outwait_deleted_root(layout)
     # After a crash, a daemon is started just to take the dead mounts away.
     if _is_running(channel) or (os.access(layout.private, os.X_OK) and is_mounted(layout.fuse)):
         pids, deadline = channel.call("stop"), time.monotonic() + STOP_WITHIN
@@ -71,8 +73,11 @@ def run_in_foreground() -> None:
 
     channel = common.channel()
     launch.prepare(channel.layout)
-    deadline = time.monotonic() + 2  # the one before may still be ending
+    is_service = "NOTIFY_SOCKET" in os.environ
+    deadline = time.monotonic() + (60 if is_service else 2)  # the one before may still be ending
     while (lock := try_lock(channel.layout.daemon_lock)) is None:
+        if is_service:
+            launch.ask_to_hand_over(channel.layout)
         if time.monotonic() > deadline:
             raise Busy(f"a daemon runs for {channel.layout.root}; end it with `gitfs daemon stop`")
         time.sleep(0.02)

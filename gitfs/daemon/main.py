@@ -1,7 +1,6 @@
 """The daemon's life: start, serve, then stop or hand over."""
 
 import contextlib
-import grp
 import os
 import signal
 import socket
@@ -11,30 +10,28 @@ from gitfs import linux, logs, protocol
 from gitfs.config import Settings
 from gitfs.daemon.supervisor import Supervisor
 from gitfs.daemon.systemd import Systemd
-from gitfs.errors import HostError, InvalidInput
+from gitfs.daemon.unit import WANTS_RESTART, group_id
+from gitfs.errors import HostError
 from gitfs.files import read_record, write_atomically, write_record
 from gitfs.layout import Layout
-from gitfs.processes import command, raise_file_limit, spawn_daemon
+from gitfs.processes import command, end_descendants, raise_file_limit, spawn_daemon
 
 RENEW, FOREGROUND = "GITFS_INTERNAL_RENEW", "GITFS_INTERNAL_FOREGROUND"
-
-
-def _group(name: str | None) -> int | None:
-    try:
-        return None if name is None else int(name) if name.isdecimal() else grp.getgrnam(name).gr_gid
-    except KeyError:
-        raise InvalidInput(f"there is no group {name!r}; run `groupadd`, or change the group setting") from None
+# How a daemon ends. The first two take every mount away; the rest leave them up for the next daemon.
+STOP, LOST, RESTART, HAND_OVER, SIGNAL = "stop", "lost", "restart", "hand over", "signal"
 
 
 def _prepare(layout: Layout, settings: Settings) -> None:
+    if settings.group and os.geteuid():
+        raise HostError("only a root daemon can serve a group; drop the group setting")
     if layout.format.exists():
         read_record(layout.format)
     else:
         write_atomically(layout.salt, os.urandom(16))
         write_record(layout.format, {})
     (settings.store or layout.store).mkdir(parents=True, exist_ok=True)
-    if settings.group and os.geteuid():
-        raise HostError("only a root daemon can serve a group; drop the group setting")
+    if settings.group:  # whatever umask it was made with, members must reach the socket
+        layout.root.chmod(layout.root.stat().st_mode | 0o011)
 
 
 def run(settings: Settings, lock: int, inherited: Sequence[int], env: MutableMapping[str, str]) -> None:
@@ -48,18 +45,12 @@ def run(settings: Settings, lock: int, inherited: Sequence[int], env: MutableMap
     raise_file_limit()
     with contextlib.suppress(OSError):
         os.pwrite(lock, f"{os.getpid():<10}".encode(), 0)
+    group = group_id(settings.group)
     _prepare(layout, settings)
-    group = _group(settings.group)
     store = settings.store or layout.store
     supervisor = Supervisor(layout, store, settings.workers, inherited or systemd.stored, revive=not systemd.present)
-    try:
-        systemd.store(supervisor.fds)
-        ending = _serve(settings, supervisor, systemd, group, renew)
-    except BaseException:
-        if supervisor.is_new and not any(layout.records.iterdir()):
-            supervisor.stop()
-        raise
-    if ending == "restart":
+    ending = _serve(settings, supervisor, systemd, lock, group, renew)
+    if ending == RESTART:
         env = {**env, RENEW: "1"}
         if not foreground:
             spawn_daemon(layout, supervisor.fds, lock, env=env)
@@ -68,10 +59,18 @@ def run(settings: Settings, lock: int, inherited: Sequence[int], env: MutableMap
                 os.set_inheritable(fd, True)
             arguments = command("gitfs.daemon", layout.root, lock, *supervisor.fds)
             os.execve(arguments[0], arguments, {**env, **systemd.variables, FOREGROUND: "1"})
-    os._exit(0)  # requests that are still running are retried by their clients
+    os._exit(WANTS_RESTART if systemd.present and ending != STOP else 0)
 
 
-def _serve(settings: Settings, supervisor: Supervisor, systemd: Systemd, group: int | None, renew: bool) -> str:
+def _note_restarter(layout: Layout, who: str) -> None:
+    with contextlib.suppress(OSError):  # a full disk
+        write_atomically(layout.running, f"{who} {linux.boot_id()}".encode(), durable=False)
+        layout.running.chmod(0o644)
+
+
+def _serve(
+    settings: Settings, supervisor: Supervisor, systemd: Systemd, lock: int, group: int | None, renew: bool
+) -> str:
     layout, endings = Layout(settings.root), []
     woken, wake = socket.socketpair()
 
@@ -80,39 +79,59 @@ def _serve(settings: Settings, supervisor: Supervisor, systemd: Systemd, group: 
         layout.socket.unlink(missing_ok=True)  # from now on, clients wait for the next daemon
         wake.send(b".")
 
-    supervisor.start(renew, lost=lambda: end("stop"))
-    # Imported only now, so that the keeper and the workers start meanwhile.
-    from gitfs.daemon import api
-    from gitfs.daemon.server import Server
-    from gitfs.daemon.services import Services
-
     def check_root() -> None:
-        if not endings and not (layout.format.exists() and supervisor.is_alive):
+        if not endings and not (os.fstat(lock).st_nlink and layout.format.exists() and supervisor.is_alive):
             logs.log("error", "the root or its FUSE mount was removed")
-            end("stop")
+            end(LOST)
 
-    services = Services(settings, supervisor)
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: end("signal"))
-    services.start(check_root)
-    with protocol.listen(layout.socket, group) as listener:
+        signal.signal(number, lambda *_: end(SIGNAL))
+    with contextlib.ExitStack() as undo:  # a failed start takes away what it made, and only that
+        if supervisor.is_new:
+            undo.callback(systemd.store, [])
+            undo.callback(supervisor.stop)
+        systemd.store(supervisor.fds)
+        supervisor.start(renew, lost=lambda: end(LOST))
+        # Imported only now, so that the keeper and the workers start meanwhile.
+        from gitfs.daemon import api
+        from gitfs.daemon.server import Server
+        from gitfs.daemon.services import Services
+
+        services = Services(settings, supervisor)
+        if supervisor.is_new:
+            undo.callback(services.sandboxes.unmount_all)
+        services.start(check_root)
+        listener = protocol.listen(layout.socket, group)
+        undo.pop_all()
+    with listener:
         server = Server(listener, api.handlers(services, end), services.timings)
         logs.log("info", "ready", root=layout.root, backend=services.sandboxes.backend.name)
-        with contextlib.suppress(OSError):  # a full disk
-            layout.running.write_text(f"{'systemd' if systemd.present else 'keeper'} {linux.boot_id()}")
+        _note_restarter(layout, "systemd" if systemd.present else "keeper")
         systemd.notify("READY=1")
         server.serve(woken.fileno(), 1, systemd.feed_watchdog)
     layout.socket.unlink(missing_ok=True)
-    ending = endings[0]
-    if ending == "signal":
-        ending = "leave" if systemd.present and not systemd.is_stopping_for_good() else "stop"
+    ending = STOP if STOP in endings else endings[0]
+    if ending == SIGNAL and (not systemd.present or systemd.is_stopping_for_good()):
+        ending = STOP
     logs.log("info", "ending", how=ending)
-    server.wait_until_quiet(2)
-    services.pause()
-    if ending == "stop":
+    for_good = ending in (STOP, LOST)
+    if for_good:
         systemd.notify("STOPPING=1")
+    server.wait_until_quiet(1)
+    # A client that was merely cut off would send its request again, and so start a daemon.
+    server.hang_up(HostError("the daemon was stopped; try again") if for_good else None)
+    services.pause()
+    end_descendants(spare=supervisor.keeper)
+    server.wait_until_quiet(1)  # for those requests to clear up
+    if for_good:
         layout.running.unlink(missing_ok=True)
-        services.sandboxes.unmount_all()
-        supervisor.stop()
-        systemd.store([])
+        try:
+            services.sandboxes.unmount_all()
+        finally:
+            supervisor.stop()
+            systemd.store([])
+    elif ending == HAND_OVER:
+        _note_restarter(layout, "systemd")
+        supervisor.leave()
+    end_descendants(spare=supervisor.keeper)
     return ending

@@ -1,17 +1,18 @@
-"""Watching live sandboxes: their leases, their quotas, and whether we have failed them."""
+"""Watching live sandboxes: their leases, and whether we have failed them."""
 
 import contextlib
 import threading
 
 from gitfs import host
+from gitfs.daemon.quotas import Quotas
 from gitfs.daemon.sandboxes import Box, Sandboxes
 from gitfs.daemon.views import Views
 from gitfs.errors import SandboxFault
 from gitfs.fuse.board import Board
 from gitfs.fuse.table import Table
 from gitfs.logs import log
-from gitfs.sandbox import quota
-from gitfs.units import format_size
+
+FASTEST_DISK = 8 << 30  # bytes a second
 
 
 class Monitor:
@@ -21,7 +22,8 @@ class Monitor:
         self._table = table
         self._board = board
         self._lock = threading.Lock()
-        self._stopped: dict[str, int] = {}
+        self._unsaved: dict[str, Box] = {}
+        self.quotas = Quotas(sandboxes, self._fail)
         self.faults = 0
 
     def _end(self, box: Box, why: str) -> None:
@@ -49,10 +51,22 @@ class Monitor:
             box.record.fault = why
             self.faults += 1
             log("error", "sandbox failed", sandbox=box.record.id, why=why)
-        if box.lock.acquire(blocking=False):
-            with contextlib.suppress(OSError):  # a full disk
-                self._sandboxes.save_if_live(box)
-            box.lock.release()
+            self._unsaved[box.record.id] = box
+            self.save_faults()
+
+    def save_faults(self) -> None:
+        """A fault must outlive this daemon, so one that could not be saved is tried again."""
+        for box in list(self._unsaved.values()):
+            if box.lock.acquire(blocking=False):
+                with contextlib.suppress(OSError):  # a full disk
+                    self._sandboxes.save_if_live(box)
+                    self._unsaved.pop(box.record.id, None)
+                box.lock.release()
+
+    def disk_pause(self) -> float:
+        """How long the disk may go unwatched: a writer that fills it may delete its file a moment later."""
+        free = host.free_space(self._sandboxes.layout.disks)
+        return min(0.25, max(0.01, free / FASTEST_DISK)) if self._sandboxes.all() and free > host.LOW_DISK else 0.25
 
     def find_faults(self) -> None:
         with self._lock:
@@ -72,23 +86,9 @@ class Monitor:
                             if faults[node].time >= box.record.started:
                                 self._fail(box, f"gitfs served an I/O error (EIO) for {faults[node].why}")
 
-    def enforce_quotas(self, boxes: list[Box] | None = None) -> None:
-        limited = [(box, box.disk) for box in boxes or self._sandboxes.all() if box.record.quota]
-        sizes = quota.measure([disk.upper for _, disk in limited]) if limited else {}
-        for box, disk in limited:
-            size = sizes.get(disk.upper, 0)
-            # A file that was made during one freeze is caught by the next.
-            if box.record.quota and size > box.record.quota and self._stopped.get(disk.source) != size:
-                self._stopped[disk.source] = size
-                self._sandboxes.backends[box.record.backend].stop_writes(disk)
-                self._fail(box, f"its disk filled: it passed its quota of {format_size(box.record.quota)}")
-        if not boxes:
-            live = {disk.source for _, disk in limited}
-            self._stopped = {source: size for source, size in self._stopped.items() if source in live}
-
     def check(self, box: Box) -> None:
         self.find_faults()
-        self.enforce_quotas([box])
+        self.quotas.enforce([box])
         if box.record.fault:
             raise SandboxFault(
                 f"sandbox {box.record.id} failed: {box.record.fault}; drop this rollout "

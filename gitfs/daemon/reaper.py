@@ -1,9 +1,11 @@
 """The slow end of a release, off the caller's path: the unmount's sync, then deleting the writes."""
 
+import contextlib
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 from gitfs.daemon.views import Views
 from gitfs.files import remove_tree
@@ -11,6 +13,8 @@ from gitfs.logs import log
 from gitfs.sandbox import quota
 from gitfs.sandbox.backends import Backend
 from gitfs.sandbox.disk import Disk
+
+BATCH = 256
 
 
 @dataclass
@@ -25,6 +29,25 @@ def close_all(fds: list[int]) -> None:
     """Each last close syncs the disk; made together, they share the work."""
     with ThreadPoolExecutor(16, "closing") as pool:
         list(pool.map(os.close, fds))
+
+
+def _is_in_use(item: _Item) -> bool:
+    try:
+        return item.disk.used and item.disk.path.exists() and item.backend.is_live(item.disk)
+    except OSError:  # a full disk, or out of descriptors: the next round will do
+        return True
+
+
+def _delete(folders: list[Path]) -> None:
+    with contextlib.suppress(OSError):
+        return remove_tree(*folders)
+    for folder in filter(Path.exists, folders):
+        try:
+            quota.thaw(folder)  # a quota froze it, or the sandbox did
+            remove_tree(folder)
+        except (OSError, RecursionError) as error:
+            log("error", "cannot delete a released sandbox", disk=folder, why=error)
+    return None
 
 
 class Reaper:
@@ -50,21 +73,16 @@ class Reaper:
             for item in items:
                 item.fd = None
             close_all(fds)
-            kept = [item for item in items if not self._delete(item)]
-            self._items[: len(items)] = kept
+            dead: list[_Item] = []
+            kept: list[_Item] = []
+            for item in items:
+                (kept if _is_in_use(item) else dead).append(item)
+            self._items[: len(items)] = [*kept, *dead]
+            while batch := dead[-BATCH:]:
+                _delete([item.disk.path for item in batch])
+                del dead[-BATCH:]
+                del self._items[len(kept) + len(dead) : len(kept) + len(dead) + len(batch)]
+                for item in batch:
+                    if item.view:
+                        self._views.unpin(item.view)
             return len(kept)
-
-    def _delete(self, item: _Item) -> bool:
-        if item.disk.used and item.disk.path.exists() and item.backend.is_live(item.disk):
-            return False
-        try:
-            try:
-                remove_tree(item.disk.path)
-            except OSError:  # a quota froze it, or the sandbox did
-                quota.thaw(item.disk.path)
-                remove_tree(item.disk.path)
-        except (OSError, RecursionError) as error:
-            log("error", "cannot delete a released sandbox", disk=item.disk.path, why=error)
-        if item.view:
-            self._views.unpin(item.view)
-        return True

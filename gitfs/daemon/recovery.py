@@ -86,7 +86,7 @@ def _bring_back(sandboxes: Sandboxes, box: Box, connection_is_new: bool) -> None
     if live or (record.lease.pid and connection_is_new):
         record.fault = record.fault or "it was cut off from its files while it was in use"
     record.started = time.monotonic()
-    if not record.own_path and record.uid == os.geteuid():
+    if not record.own_path and record.uid == os.geteuid() and os.path.realpath(record.path) == record.path:
         with contextlib.suppress(OSError):
             Path(record.path).mkdir(parents=True)
     sandboxes.remount(box, record.path)

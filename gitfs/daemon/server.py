@@ -1,14 +1,12 @@
 """The control socket: a thread for each request, and limits that keep one caller from hurting another."""
 
 import contextlib
-import inspect
+import queue
 import select
 import socket
 import threading
 import time
 import traceback
-import types
-import typing
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,54 +14,77 @@ from typing import Any
 from gitfs import protocol
 from gitfs.daemon.caller import Caller
 from gitfs.daemon.metrics import Timings
+from gitfs.daemon.schema import Operation
 from gitfs.errors import Busy, GitfsError, InvalidInput, from_os_error
 from gitfs.logs import log
 from gitfs.names import redact
 
 REQUEST_WITHIN = 5.0
 SEND_WITHIN = 60.0
+IDLE_FOR = 30.0
 CONNECTIONS_PER_USER = 4096
+BYTES_PER_USER = 512 << 20  # in open requests, small ones aside
+SMALL_REQUEST = 64 << 10
 
 
-def _matches(value: Any, kind: Any) -> bool:
-    origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:
-        return any(_matches(value, option) for option in inner)
-    if origin is list:
-        return isinstance(value, list) and all(_matches(item, inner[0]) for item in value)
-    if origin is dict:
-        return isinstance(value, dict) and all(
-            _matches(key, str) and _matches(item, inner[1]) for key, item in value.items()
-        )
-    if kind is str and isinstance(value, str):
+class _Threads:
+    """As many threads as there are requests, reused, and ended once idle."""
+
+    def __init__(self) -> None:
+        self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def run(self, work: Callable[[], None]) -> None:
+        if self._idle.acquire(blocking=False):
+            self._work.put(work)
+        else:
+            threading.Thread(target=self._loop, args=[work], daemon=True).start()
+
+    def _loop(self, first: Callable[[], None]) -> None:
+        first()
+        self._idle.release()
+        while True:
+            try:
+                self._work.get(timeout=IDLE_FOR)()
+                self._idle.release()
+            except queue.Empty:
+                if self._idle.acquire(blocking=False):  # else work is on its way
+                    return
+
+
+class _Line:
+    """The sending half of a connection."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._turn = threading.Lock()
+
+    def _send_now(self, data: bytes) -> int:
+        """As much as there is room for; of a short frame, all or nothing."""
         try:
-            return b"\0" not in value.encode(errors="surrogateescape")
-        except UnicodeError:
-            return False
-    if kind is float:
-        return type(value) in (int, float) and abs(value) < 2**63
-    return type(value) is kind and (kind is not int or abs(value) < 2**63)
+            return self._connection.send(data, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return 0
 
+    def send(self, message: dict[str, Any], payload: bytes) -> None:
+        data = protocol.encode(message, payload)
+        with self._turn:
+            sent = self._send_now(data)
+            # Progress is dropped, so that a suspended client holds up no fetch that others wait for.
+            if sent < len(data) and (sent or "progress" not in message):
+                self._connection.settimeout(None if "chunk" in message else SEND_WITHIN)  # a pager reads slowly
+                self._connection.sendall(memoryview(data)[sent:])
+                self._connection.settimeout(None)
 
-class Operation:
-    """A handler whose annotations are the schema of its request. One named `payload` gets the raw bytes."""
-
-    def __init__(self, handler: Callable[..., Any]) -> None:
-        self._handler = handler
-        _, *parameters = inspect.signature(handler).parameters.values()
-        self._types = {parameter.name: parameter.annotation for parameter in parameters}
-        self._takes_payload = bool(self._types.pop("payload", None))
-        self._required = {p.name for p in parameters if p.default is p.empty} - {"payload"}
-
-    def __call__(self, caller: Caller, arguments: Any, payload: bytes) -> Any:
-        if not isinstance(arguments, dict) or not self._required <= arguments.keys():
-            raise InvalidInput("the request lacks an argument; use gitfs.Client")
-        for name, value in arguments.items():
-            if name not in self._types:
-                raise InvalidInput(f"the daemon does not know {name[:80]!r}; run `gitfs daemon restart`")
-            if not _matches(value, self._types[name]):
-                raise InvalidInput(f"{name} has the wrong type, or holds a NUL; see help(gitfs.Client)")
-        return self._handler(caller, **arguments, **({"payload": payload} if self._takes_payload else {}))
+    def hang_up(self, error: GitfsError | None) -> None:
+        between_frames = self._turn.acquire(blocking=False)
+        with contextlib.suppress(OSError):
+            if error and between_frames:
+                self._send_now(protocol.encode(protocol.describe_error(error)))
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+        if between_frames:
+            self._turn.release()
 
 
 class Server:
@@ -71,7 +92,10 @@ class Server:
         self._listener = listener
         self._operations = {name: Operation(handler) for name, handler in handlers.items()}
         self._timings = timings
+        self._threads = _Threads()
         self._open: Counter[int] = Counter()
+        self._bytes: Counter[int] = Counter()
+        self._lines: set[_Line] = set()
         self._changed = threading.Condition()
 
     def serve(self, until: int, every: float, tick: Callable[[], None]) -> None:
@@ -90,29 +114,46 @@ class Server:
 
     def wait_until_quiet(self, seconds: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._open.total(), seconds)
+            self._changed.wait_for(lambda: not self._lines, seconds)
+
+    def hang_up(self, error: GitfsError | None) -> None:
+        """End the requests still open. Without an error to give up on, their clients send them again."""
+        with self._changed:
+            for line in self._lines:
+                line.hang_up(error)
 
     def _accept(self) -> None:
         connection, _ = self._listener.accept()
-
-        def send(message: dict[str, Any], payload: bytes) -> None:
-            connection.settimeout(None if "chunk" in message else SEND_WITHIN)  # a pager reads slowly
-            connection.sendall(protocol.encode(message, payload))
-
-        caller = Caller.of(connection, send)
+        line = _Line(connection)
+        caller = Caller.of(connection, line.send)
         with self._changed:
             if self._open[caller.uid] >= CONNECTIONS_PER_USER:
                 with connection:
-                    send(protocol.describe_error(Busy("you have too many requests open; wait for some")), b"")
+                    line.hang_up(Busy("you have too many requests open; wait for some"))
                 return
-            threading.Thread(target=self._handle, args=[caller], daemon=True).start()
+            self._threads.run(lambda: self._handle(caller, line))
             self._open[caller.uid] += 1
+            self._lines.add(line)
 
-    def _handle(self, caller: Caller) -> None:
+    def _handle(self, caller: Caller, line: _Line) -> None:
+        admitted = 0
+
+        def admit(size: int) -> None:
+            nonlocal admitted
+            if size > SMALL_REQUEST:
+                with self._changed:
+                    if not self._changed.wait_for(
+                        lambda: self._bytes[caller.uid] + size <= BYTES_PER_USER, REQUEST_WITHIN
+                    ):
+                        raise Busy("your open requests hold too much data; wait for some")
+                    self._bytes[caller.uid] += (admitted := size)
+
         try:
-            with caller.connection, contextlib.suppress(OSError):  # the caller has gone
+            with contextlib.suppress(OSError):  # the caller has gone
                 try:
-                    request, payload = protocol.receive(caller.connection, time.monotonic() + REQUEST_WITHIN)
+                    request, payload = protocol.receive_request(
+                        caller.connection, time.monotonic() + REQUEST_WITHIN, admit
+                    )
                     result = self._run(caller, request, payload)
                 except TimeoutError:
                     caller.send(protocol.describe_error(InvalidInput("the request stalled; send it whole")), b"")
@@ -124,7 +165,10 @@ class Server:
         finally:
             with self._changed:
                 self._open[caller.uid] -= 1
+                self._bytes[caller.uid] -= admitted
+                self._lines.discard(line)
                 self._changed.notify_all()
+            caller.connection.close()
 
     def _run(self, caller: Caller, request: dict[str, Any], payload: bytes) -> Any:
         name, start = request.get("op"), time.monotonic()

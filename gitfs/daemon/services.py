@@ -17,6 +17,7 @@ from gitfs.daemon.supervisor import Supervisor
 from gitfs.daemon.upkeep import Upkeep
 from gitfs.daemon.views import Views
 from gitfs.daemon.warming import Warming
+from gitfs.errors import GitfsError
 from gitfs.fuse import board
 from gitfs.fuse.table import Table
 from gitfs.layout import Layout
@@ -60,27 +61,38 @@ class Services:
         recovery.recover(self.sandboxes, self.views, self.supervisor.is_new)
         self.supervisor.wait_for_a_worker()
         monitor.end_leases()
-        self._every(0.25, monitor.end_leases, monitor.find_faults, check_root)
+        self._every(0.25, check_root, monitor.end_leases, monitor.save_faults)
+        self._every(monitor.disk_pause, monitor.find_faults)
         self._every(0.25, monitor.end_unlinked)
-        self._every(0.25, monitor.enforce_quotas)
+        self._every(monitor.quotas.pause, monitor.quotas.watch)
         self._every(0.25, self.sandboxes.reaper.reap)
         self._every(0.25, self.sandboxes.sync)
         self._every(1, self.warming.expire, lambda: self.views.evict(keep=settings.idle_views))
         self._every(60, lambda: self.upkeep.collect(settings.cache_budget, settings.store_budget))
+        self._every(600, self.upkeep.merge_packs)
         self._every(60, lambda: rotate_log(self.layout.log))
         threading.Thread(target=self.upkeep.sweep, daemon=True).start()
 
-    def _every(self, seconds: float, *chores: Callable[[], object]) -> None:
+    def _every(self, seconds: float | Callable[[], float], *chores: Callable[[], object]) -> None:
+        def interval() -> float:
+            try:
+                return seconds() if callable(seconds) else seconds
+            except OSError:  # the root has been deleted
+                return 1
+
         def loop() -> None:
-            pause = seconds
+            pause = interval()
             while not self._stopping.wait(pause):
                 start = time.monotonic()
                 for chore in chores:
                     try:
                         chore()
+                    except (OSError, GitfsError) as error:
+                        if not self._stopping.is_set():
+                            log("error", "a chore failed", why=error)
                     except Exception:
-                        log("error", "a chore failed", trace=traceback.format_exc())
-                pause = max(seconds, min(5, time.monotonic() - start))
+                        log("error", "a chore crashed", trace=traceback.format_exc())
+                pause = max(interval(), min(5, time.monotonic() - start))
 
         self._threads.append(threading.Thread(target=loop, daemon=True))
         self._threads[-1].start()

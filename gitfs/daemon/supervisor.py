@@ -17,16 +17,17 @@ from gitfs.fuse import board, connection
 from gitfs.fuse.keeper import LEAVE, REVIVE
 from gitfs.layout import Layout
 from gitfs.logs import log
-from gitfs.processes import spawn
+from gitfs.processes import of_root, spawn
 
 HUNG_AFTER = 10
 
 
-def _meet(layout: Layout) -> tuple[socket.socket, int, list[int]] | None:
+def _meet(layout: Layout, word: bytes) -> tuple[socket.socket, int, list[int]] | None:
     """A channel to the running keeper, its pid, and copies of its descriptors."""
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         channel = stack.enter_context(protocol.connect(layout.keeper_socket))
         channel.settimeout(HUNG_AFTER)
+        channel.send(word)  # at once: a keeper that is still starting must get it even if we die now
         pid, fds, _, _ = socket.recv_fds(channel, 16, 3)
         if len(fds) == 3:
             stack.pop_all()
@@ -58,7 +59,7 @@ class Supervisor:
         self.fds = list(inherited)
         deadline = time.monotonic() + 2 * HUNG_AFTER
         while not self.fds and keeper_runs(layout):
-            if met := _meet(layout):
+            if met := _meet(layout, self._word):
                 met[0].close()
                 self.fds = met[2]
             elif time.monotonic() > deadline:
@@ -88,6 +89,10 @@ class Supervisor:
         """With `renew`, a running keeper and its workers give way to ones with our code and settings."""
         if renew:
             self._end_keeper(self.keeper)
+            with contextlib.suppress(ChildProcessError):  # after an exec, our old self's children are ours
+                for _ in range(200):
+                    if not os.waitpid(-1, os.WNOHANG)[0]:
+                        time.sleep(0.001)
         self._thread = threading.Thread(target=self._watch, args=[lost], name="supervisor", daemon=True)
         self._thread.start()
 
@@ -110,7 +115,7 @@ class Supervisor:
                 log("error", "cannot start the keeper", why=error)
                 time.sleep(0.5)
             beat = self.board.numbers[board.HEARTBEAT]
-            if met := _meet(self._layout):
+            if met := _meet(self._layout, self._word):
                 _close(met[2])
                 self.board.numbers[board.KEEPER] = met[1]
                 with met[0] as self._channel:
@@ -135,7 +140,6 @@ class Supervisor:
     def _stay_with(self, channel: socket.socket) -> None:
         """Return when the keeper has ended."""
         with contextlib.suppress(OSError):
-            channel.send(self._word)
             channel.settimeout(HUNG_AFTER / 2)
             silent = 0
             while not self._leaving.is_set():
@@ -161,8 +165,8 @@ class Supervisor:
                 self._signal(pid, signal.SIGKILL)
             time.sleep(0.005)
 
-    def stop(self) -> None:
-        """End the keeper, its workers and the connection."""
+    def leave(self) -> None:
+        """Let the keeper serve on, and have it start no daemon in our place."""
         self._leaving.set()
         with contextlib.suppress(OSError):
             if self._channel:
@@ -170,8 +174,15 @@ class Supervisor:
                 self._channel.shutdown(socket.SHUT_RDWR)
         if self._thread:
             self._thread.join(HUNG_AFTER)
+
+    def stop(self) -> None:
+        """End the keeper, its workers and the connection."""
+        self.leave()
         connection.unmount(self._layout.fuse)
         with contextlib.suppress(FileNotFoundError):  # the root has been deleted
             self._end_keeper(self.keeper)
+        for pid in of_root(self._layout.root).keys() - {os.getpid()}:  # a worker that hangs, or has lost its keeper
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
         if self._child:
             self._child.wait()

@@ -49,9 +49,10 @@ class Systemd:
 
     def is_stopping_for_good(self) -> bool:
         """A restart and a stop send the same signal; only the manager's list of jobs tells them apart."""
-        groups = Path("/proc/self/cgroup").read_text().split()[-1].split("/")
-        unit = next((name for name in reversed(groups) if name.endswith(".service")), "")
-        manager = "--system" if os.geteuid() == 0 else "--user"
+        groups = Path("/proc/self/cgroup").read_text().splitlines()
+        path = next((line for line in reversed(groups) if ".service" in line), "")
+        unit = next((name for name in reversed(path.split("/")) if name.endswith(".service")), "")
+        manager = "--user" if "/user@" in path else "--system"
         try:
             command = ["systemctl", manager, "list-jobs", "--no-legend", unit]
             return "stop" in subprocess.run(command, capture_output=True, text=True, timeout=5).stdout.split()

@@ -1,5 +1,6 @@
 """The directory that a sandbox is mounted on. It is opened once, then checked and used by its descriptor."""
 
+import contextlib
 import os
 import struct
 from pathlib import Path
@@ -13,14 +14,12 @@ from gitfs.layout import Layout
 def user_folder(layout: Layout, uid: int) -> Path:
     """Where a user's sandboxes are. Root's may be entered, since they can be made for any owner."""
     folder = layout.mounts / str(uid)
-    if not folder.exists():
-        folder.mkdir(0o700, exist_ok=True)
-        if uid == 0:
-            folder.chmod(0o711)
-        elif uid != os.geteuid():  # it stays ours, so that the user cannot put a link in it
-            acl = [(0x01, 7, -1), (0x02, 5, uid), (0x04, 0, -1), (0x10, 5, -1), (0x20, 0, -1)]
-            entries = b"".join(struct.pack("<HHI", tag, mode, who % 2**32) for tag, mode, who in acl)
-            os.setxattr(folder, "system.posix_acl_access", struct.pack("<I", 2) + entries)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder, 0o700 if uid else 0o711)
+    if uid not in (0, os.geteuid()):  # it stays ours, so that the user cannot put a link in it
+        acl = [(0x01, 7, -1), (0x02, 5, uid), (0x04, 0, -1), (0x10, 5, -1), (0x20, 0, -1)]
+        entries = b"".join(struct.pack("<HHI", tag, mode, who % 2**32) for tag, mode, who in acl)
+        os.setxattr(folder, "system.posix_acl_access", struct.pack("<I", 2) + entries)
     return folder
 
 
@@ -37,11 +36,14 @@ def open_given(layout: Layout, path: str, uid: int, *, must_be_empty: bool = Tru
     try:
         if uid not in (0, os.fstat(fd).st_uid):
             raise Denied(f"{path!r} is not yours; give an empty directory that you own")
-        if Path(os.readlink(fd_path(fd))).is_relative_to(layout.private):
-            raise InvalidInput(f"{path!r} is among gitfs's own files; give a directory outside {layout.root}")
+        # Clients send real paths. A link was put there since, perhaps while the daemon was down.
+        if (real := Path(os.readlink(fd_path(fd)))) != Path("/", path):
+            raise Denied(f"{path!r} leads elsewhere through a symlink; give the directory's real path")
         with opened(f"{fd_path(fd)}/..", os.O_PATH) as parent:
             if linux.mount_id(parent) != linux.mount_id(fd):
                 raise Busy(f"{path!r} is busy: something is mounted on it; unmount that, or give another path")
+        if any(map(real.is_relative_to, (layout.private, layout.staging))):
+            raise InvalidInput(f"{path!r} is among gitfs's own files; give a directory outside {layout.root}")
         with os.scandir(fd_path(fd)) as entries:
             if must_be_empty and next(entries, None):
                 raise Busy(f"{path!r} is not empty; give an empty directory")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 from typing import Any
 
@@ -29,8 +30,15 @@ class Upkeep:
         self._views = views
         self._states = states
         self._turn = threading.Lock()
+        # A daemon that restarted by exec, or in a new container, has the pid of the one that left these.
+        folders = (layout.tmp, layout.staging, store.path)
+        self._inherited = [path for folder in folders for path in folder.glob(f".tmp-{os.getpid()}-*")]
 
     def sweep(self) -> None:
+        inherited, self._inherited = self._inherited, []
+        for path in inherited:
+            with contextlib.suppress(OSError):
+                remove_tree(path)
         for folder in (self._layout.tmp, self._layout.staging, self._store.path):
             sweep(folder)
 

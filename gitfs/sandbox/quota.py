@@ -3,20 +3,23 @@
 import contextlib
 import fcntl
 import os
+import stat
 import struct
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from gitfs import linux
 from gitfs.errors import HostError
-from gitfs.files import opened
+from gitfs.files import fd_path, opened
 from gitfs.sandbox.untrusted import open_regular
 
 _GET_ATTRIBUTES, _SET_ATTRIBUTES = 0x801C581F, 0x401C5820  # FS_IOC_FSGETXATTR and FS_IOC_FSSETXATTR
 _ATTRIBUTES = struct.Struct("=5I8x")
 _IMMUTABLE, _APPEND_ONLY, _INHERIT_PROJECT = 0x8, 0x10, 0x200
 _SET_PROJECT_QUOTA = 0x800008 << 8 | 2
+_OUR_PROJECTS = 1 << 30  # clear of the ids that people assign
+_SPENT = 16 << 10
 
 
 def _change(fd: int, add: int = 0, remove: int = 0, project: int | None = None) -> None:
@@ -29,13 +32,56 @@ def limit(folder: Path, size: int) -> bool:
     """Give an empty folder a project quota. False if this disk, or this user, cannot."""
     try:
         with opened(folder, os.O_RDONLY) as fd:
-            project = 1 << 30 | os.fstat(fd).st_ino % (1 << 30)  # clear of the ids that people assign
+            project = _OUR_PROJECTS | os.fstat(fd).st_ino % _OUR_PROJECTS
             block_limits = struct.pack("=8QI4x", -(-size // 1024), *[0] * 7, 1)
             linux.quotactl(fd, _SET_PROJECT_QUOTA, project, block_limits)
             _change(fd, add=_INHERIT_PROJECT, project=project)
     except OSError:
         return False
     return True
+
+
+def is_spent(folder: Path) -> bool:
+    """Whether the folder has reached a project quota, which statvfs reports as the size of its disk."""
+    with contextlib.suppress(OSError), opened(folder, os.O_RDONLY) as fd:
+        project = _ATTRIBUTES.unpack(fcntl.ioctl(fd, _GET_ATTRIBUTES, bytes(_ATTRIBUTES.size)))[3]
+        status = os.statvfs(fd)
+        return project >= _OUR_PROJECTS and status.f_bavail * status.f_frsize < _SPENT
+    return False
+
+
+def unlinked_files(sources: Collection[str]) -> Iterator[tuple[str, int]]:
+    """The files of these overlays that are open but have no name, which `measure` cannot see.
+
+    Each comes once, as its overlay's source and a descriptor that is good until the next.
+    """
+    seen = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        ours: dict[int, str] | None = None  # by mount id, in this process's namespace
+        for link in _links_to_unlinked(pid):
+            with contextlib.suppress(OSError), opened(link, os.O_PATH) as fd:
+                if ours is None:
+                    lines = os.fsdecode(Path(f"/proc/{pid}/mountinfo").read_bytes()).split("\n")[:-1]
+                    mounts = {int(line.split(" ")[0]): line.split(" ")[-2] for line in lines}
+                    ours = {number: source for number, source in mounts.items() if source in sources}
+                if source := ours.get(linux.mount_id(fd)):  # before fstat, which hangs on a dead share
+                    status = os.fstat(fd)
+                    if stat.S_ISREG(status.st_mode) and not status.st_nlink and (source, status.st_ino) not in seen:
+                        seen.add((source, status.st_ino))
+                        yield source, fd
+
+
+def _links_to_unlinked(pid: str) -> Iterator[str]:
+    with contextlib.suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if os.readlink(link := f"/proc/{pid}/fd/{name}").endswith(" (deleted)"):
+                    yield link
+
+
+def empty(fd: int) -> None:
+    with contextlib.suppress(OSError):
+        os.truncate(fd_path(fd), 0)
 
 
 def measure(folders: Sequence[Path]) -> dict[Path, int]:
@@ -57,6 +103,17 @@ def _change_all(folder: Path, add: int = 0, remove: int = 0) -> None:
 
 def freeze(folder: Path) -> None:
     _change_all(folder, add=_IMMUTABLE)
+
+
+def empty_written_since(folder: Path, since: float) -> None:
+    """Only ext4 refuses writes to a frozen file that is open already. Elsewhere, take back what they add."""
+    for _, _, files, parent in os.fwalk(folder):
+        for name in files:
+            with contextlib.suppress(OSError), open_regular(parent, name) as fd:
+                if os.fstat(fd).st_mtime > since:
+                    _change(fd, remove=_IMMUTABLE)
+                    empty(fd)
+                    _change(fd, add=_IMMUTABLE)
 
 
 def thaw(folder: Path) -> None:

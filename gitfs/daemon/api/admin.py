@@ -9,7 +9,7 @@ from gitfs.daemon.caller import Caller
 from gitfs.daemon.services import Services
 from gitfs.files import disk_usage
 
-STOP, RESTART = "stop", "restart"
+STOP, RESTART, HAND_OVER = "stop", "restart", "hand over"
 
 
 class AdminApi(Api):
@@ -30,9 +30,10 @@ class AdminApi(Api):
         self._end(STOP)
         return [pid for _, pid in pids]
 
-    def restart(self, caller: Caller) -> None:
+    def restart(self, caller: Caller, successor: bool = False) -> None:
+        """With `successor`, the caller is the service, and will be the next daemon itself."""
         caller.require_admin("restart it")
-        self._end(RESTART)
+        self._end(HAND_OVER if successor else RESTART)
 
     def gc(
         self,
@@ -59,4 +60,8 @@ class AdminApi(Api):
 
     def fsck(self, caller: Caller, remote: str, env: dict[str, str], repair: bool = False) -> list[dict[str, str]]:
         caller.require_admin("run fsck")
-        return list(fsck.fsck(self._services, self._access(caller, remote, env) if repair else None))
+        check = fsck.Fsck(self._services, self._access(caller, remote, env) if repair else None)
+        problems = list(check.problems())
+        if check.replaced_packs:  # every process of ours may have the damaged ones open
+            self._end(RESTART)
+        return problems
