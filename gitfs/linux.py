@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from gitfs.files import opened
+from gitfs.files import opened, read_small
 
 MS_RDONLY, MS_NOSUID, MS_NODEV = 1, 2, 4
 MNT_FORCE, MNT_DETACH, UMOUNT_NOFOLLOW = 1, 2, 8
@@ -77,9 +77,9 @@ class Mount(NamedTuple):
     source: str
 
 
-def mounts() -> list[Mount]:
+def mounts(pid: int | str = "self") -> list[Mount]:
     found = []
-    for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1]:
+    for line in Path(f"/proc/{pid}/mountinfo").read_bytes().split(b"\n")[:-1]:
         before, _, after = line.partition(b" - ")
         fields, (kind, source, _) = before.split(b" "), after.split(b" ", 2)
         path = re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), fields[4])
@@ -90,8 +90,7 @@ def mounts() -> list[Mount]:
 
 def mount_id(fd: int) -> int:
     """Which mount a descriptor is on. Unlike fstat, this asks nothing of a file system that may be dead."""
-    with open(f"/proc/self/fdinfo/{fd}") as info:
-        return next(int(line.split()[1]) for line in info if line.startswith("mnt_id:"))
+    return int(read_small(f"/proc/self/fdinfo/{fd}").partition(b"mnt_id:")[2].split()[0])
 
 
 def is_mount_point(path: str | Path) -> bool:
@@ -99,16 +98,32 @@ def is_mount_point(path: str | Path) -> bool:
         return mount_id(inner) != mount_id(outer)
 
 
-def foreign_holder(needle: str) -> int | None:
-    """A process in another mount namespace whose mount table has `needle`."""
-    seen = {os.readlink("/proc/self/ns/mnt")}
+def foreign_holder(source: str) -> int | None:
+    """A process in another mount namespace that has the file system `source` bound, or is using it.
+
+    A namespace that has our views too began as a copy of ours, as every container does for a moment, and got
+    one mount of each sandbox without asking for it.
+    """
+    inherited: dict[str, list[str]] = {os.readlink("/proc/self/ns/mnt"): []}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            if (namespace := os.readlink(f"/proc/{pid}/ns/mnt")) not in seen:
-                if needle.encode() in Path(f"/proc/{pid}/mountinfo").read_bytes():
+            if (namespace := os.readlink(f"/proc/{pid}/ns/mnt")) not in inherited:
+                table = mounts(pid)
+                paths = [mount.path for mount in table if mount.source == source]
+                if len(paths) > any(mount.kind == "fuse.gitfs" for mount in table):
                     return int(pid)
-                seen.add(namespace)
+                inherited[namespace] = paths
+            if any(_is_using(pid, path) for path in inherited[namespace]):
+                return int(pid)
     return None
+
+
+def _is_using(pid: str, folder: str) -> bool:
+    for link in ("cwd", *(f"fd/{fd}" for fd in os.listdir(f"/proc/{pid}/fd"))):
+        with contextlib.suppress(OSError):
+            if f"{os.readlink(f'/proc/{pid}/{link}')}/".startswith(f"{folder}/"):
+                return True
+    return False
 
 
 def boot_id() -> str:
@@ -118,8 +133,7 @@ def boot_id() -> str:
 def start_time(pid: int) -> int | None:
     """When a process started, in ticks since boot; None once it has ended."""
     try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
+        fields = read_small(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return None
     # A process whose first thread has exited shows as a zombie while its other threads run.

@@ -1,30 +1,118 @@
 """`gitfs run`: mount, run, release."""
 
+import contextlib
+import errno
 import os
-import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
+from gitfs import containers
 from gitfs.cli import common, mounting
-from gitfs.errors import InvalidInput
+from gitfs.client import Client, Sandbox
+from gitfs.errors import GitfsError, HostError, InvalidInput, NotFound, SandboxFault
+
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
 
 
 @click.command()
 @click.argument("words", metavar="TARGET -- CMD...", nargs=-1)
+@click.option("--runtime", type=click.Choice(containers.RUNTIMES), help="Run in a container. [default: on the host]")
+@click.option("--image", metavar="I", help="The container's image, or the path of a root filesystem.")
+@click.option("--workdir", metavar="DIR", help=f"Where the container has the sandbox. [default: {containers.WORKDIR}]")
+@click.option("--runtime-arg", "extra", metavar="ARG", multiple=True, help="Give the runtime this argument too.")
 @mounting.mount_options
-def run(words: tuple[str, ...], **options: Any) -> None:
+def run(
+    words: tuple[str, ...], runtime: str | None, image: str | None, workdir: str | None, extra: tuple[str, ...],
+    **options: Any,
+) -> None:  # fmt: skip
     """Run a command in a new sandbox, release it, and exit with the command's status."""
-    target, command = (words[0], words[1:]) if words and mounting.needs_target(options) else (None, words)
-    if not command:
+    target, argv = (words[0], words[1:]) if words and mounting.needs_target(options) else (None, words)
+    if not argv:
         raise InvalidInput("there is no command to run; write `gitfs run REPO@REV -- CMD`")
-    with mounting.mount(common.client(), target, None, options, tied=True) as box:
-        process = subprocess.Popen(command, cwd=box.path, env={**os.environ, "PWD": str(box.path)})
-        signal.signal(signal.SIGTERM, lambda number, _: process.send_signal(number))
-        status = process.wait()
-    sys.exit(status if status >= 0 else 128 - status)
+    if runtime is None and (image is not None or workdir is not None or extra):
+        raise InvalidInput("--image, --workdir and --runtime-arg are for a container; add --runtime")
+    workdir = containers.WORKDIR if workdir is None else workdir
+    if runtime:
+        containers.check(runtime, image, workdir)
+        if options["owner"] is None and options["snapshot"] is None:
+            options["owner"] = containers.owner(runtime, image)
+    fs = common.client()
+    internal = {"userns": True} if _suits_a_namespace(fs, runtime, options) else {}
+    box = mounting.mount(fs, target, None, options, tied=True, **internal)
+    try:
+        if runtime in ("podman", "docker") and os.isatty(0) and os.isatty(1):
+            extra = ("--tty", *extra)
+        line = containers.command(box, runtime, argv, image=image, workdir=workdir, options=extra) if runtime else argv
+        status = _execute(box, line, runtime)
+    finally:
+        try:
+            box.close()
+        except GitfsError as error:  # its lease ends with this process
+            _complain(error)
+    sys.exit(status)
+
+
+def _complain(what: object) -> None:
+    with contextlib.suppress(OSError):  # the terminal may have gone
+        click.echo(f"gitfs: {what}", err=True)
+
+
+def _suits_a_namespace(fs: Client, runtime: str | None, options: dict[str, Any]) -> bool:
+    """The other runtimes need namespaces of their own making, and a snapshot is in fuse-overlayfs's format."""
+    if os.geteuid() == 0 or runtime not in (None, "bubblewrap") or options["quota"] or options["snapshot"]:
+        return False
+    from gitfs.sandbox import enter
+
+    if not os.path.exists(fs._channel.layout.tmp):
+        fs._channel.call("sandboxes")  # the daemon makes the folder that the probe uses
+    return enter.obstacle(fs._channel.settings) is None
+
+
+def _execute(box: Sandbox, argv: Sequence[str], runtime: str | None) -> int:
+    from gitfs.cli import relay
+
+    with contextlib.ExitStack() as stack:
+        inside = None
+        if overlay := box._described.get("overlay"):
+            from gitfs.sandbox import enter
+
+            inside = stack.enter_context(enter.mounted(overlay, box.path, box._described["read_only"]))
+            box._channel.call("tie", sandbox=box.id, inside=inside)
+        # A runtime starts where we are, since its arguments may be relative paths.
+        folder = os.getcwd() if runtime else str(box.path)
+
+        def prepare() -> None:
+            if inside:
+                enter.join(inside)
+            if inside or not runtime:
+                os.chdir(folder)
+
+        try:
+            status = relay.run(argv, runtime, {**os.environ, "PWD": folder}, prepare)
+        except OSError as error:
+            missing = error.errno in (errno.ENOENT, errno.ENOTDIR)
+            cure = "check its name and PATH" if missing else "give a program, or a script with #! and the x bit"
+            _complain(f"cannot run {argv[0]!r} ({error.strerror}); {cure}")
+            return NOT_FOUND if missing else NOT_EXECUTABLE
+        except subprocess.SubprocessError:
+            raise HostError(f"cannot enter sandbox {box.id}; run `gitfs doctor`") from None
+        _report_fault(box)
+        return status
+
+
+def _report_fault(box: Sandbox) -> None:
+    try:
+        box.check()
+    except NotFound:
+        pass  # it was released while the command ran
+    except SandboxFault as fault:
+        _complain(f"{str(fault).rpartition('; ')[0]}; do not trust this run")
+    except GitfsError as error:
+        _complain(error)
 
 
 COMMANDS = [run]

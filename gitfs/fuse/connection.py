@@ -4,42 +4,61 @@ import contextlib
 import os
 import select
 import socket
+import stat
 import subprocess
 from pathlib import Path
 
 from gitfs import linux
 from gitfs.errors import HostError
+from gitfs.files import fd_path, opened
 from gitfs.fuse import board
 from gitfs.fuse.wire import MAX_READ
 
 
-def _mount_with_helper(path: Path) -> int:
+def _mount_with_helper(target: int, options: str) -> int:
+    mode = os.fstat(target).st_mode
     ours, theirs = socket.socketpair()
-    with ours:
+    with ours, contextlib.ExitStack() as stack:
+        if not mode & stat.S_IWUSR:  # fusermount3 mounts only where its user may write
+            os.chmod(fd_path(target), mode | stat.S_IWUSR)
+            stack.callback(os.chmod, fd_path(target), mode)
         with theirs:
-            options = f"ro,nosuid,nodev,fsname=gitfs,subtype=gitfs,max_read={MAX_READ}"
-            result = subprocess.run(
-                ["env", f"_FUSE_COMMFD={theirs.fileno()}", "fusermount3", "-o", options, "--", path],
-                pass_fds=[theirs.fileno()],
-                capture_output=True,
-            )
+            helper = ["env", f"_FUSE_COMMFD={theirs.fileno()}", "fusermount3", "-o", options, "--"]
+            path = os.readlink(fd_path(target))
+            result = subprocess.run([*helper, path], pass_fds=[theirs.fileno()], capture_output=True)
         if fds := socket.recv_fds(ours, 1, 1)[1]:
             os.set_inheritable(fds[0], False)
             return fds[0]
     why = " ".join(os.fsdecode(result.stderr).split())
-    raise HostError(f"cannot mount FUSE ({why}); install fuse3, or give this container CAP_SYS_ADMIN")
+    cure = "install fuse3, or give this container CAP_SYS_ADMIN"
+    if "mount_max" in why:
+        cure = "release some sandboxes, or have root raise the limit"
+    elif "mountpoint" in why or "mounting over" in why:
+        cure = "give a folder of yours on a local disk"
+    raise HostError(f"cannot mount FUSE ({why}); {cure}")
+
+
+def attach(target: int, source: str, subtype: str, options: str, *, read_only: bool) -> int:
+    """Mount a new connection, nosuid and nodev, on the directory that `target` has open. Returns its /dev/fuse."""
+    fuse = os.open("/dev/fuse", os.O_RDWR)
+    try:
+        flags = linux.MS_NOSUID | linux.MS_NODEV | linux.MS_RDONLY * read_only
+        needed = f"fd={fuse},rootmode=40000,user_id={os.getuid()},group_id={os.getgid()}"
+        linux.mount(source, fd_path(target), f"fuse.{subtype}", flags, f"{needed},{options}")
+    except OSError as error:
+        os.close(fuse)
+        if not isinstance(error, PermissionError):
+            raise
+        access = "ro" if read_only else "rw"
+        return _mount_with_helper(target, f"{access},nosuid,nodev,fsname={source},subtype={subtype},{options}")
+    return fuse
 
 
 def mount(path: Path) -> list[int]:
     """A new connection: /dev/fuse, the node table and the board. The mount lives while anyone holds them."""
     path.mkdir(exist_ok=True)
-    fuse = os.open("/dev/fuse", os.O_RDWR)
-    options = f"fd={fuse},rootmode=40000,user_id={os.getuid()},group_id={os.getgid()},max_read={MAX_READ}"
-    try:
-        linux.mount("gitfs", path, "fuse.gitfs", linux.MS_RDONLY | linux.MS_NOSUID | linux.MS_NODEV, options)
-    except PermissionError:
-        os.close(fuse)
-        fuse = _mount_with_helper(path)
+    with opened(path, os.O_PATH) as target:
+        fuse = attach(target, "gitfs", "gitfs", f"max_read={MAX_READ}", read_only=True)
     os.set_blocking(fuse, False)
     return [fuse, os.memfd_create("gitfs-table"), board.create()]
 

@@ -5,29 +5,33 @@ import errno
 import os
 import resource
 import shutil
-import signal
 import struct
 import subprocess
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gitfs import linux
 from gitfs.errors import Busy, HostError, InvalidInput
 from gitfs.files import fd_path, opened, scratch, try_lock
+from gitfs.fuse import connection
 from gitfs.layout import Layout
 from gitfs.sandbox import quota
 from gitfs.sandbox.disk import Disk
 
-# Best first. Without metacopy, git's `utime` copies a pack; without redirect_dir, renaming a committed
-# directory gives EXDEV; without xino, st_dev differs between files. The last works in a user namespace.
+# Best first. The last works for the root of a user namespace.
 KERNEL_OPTIONS = (
     "index=off,redirect_dir=on,metacopy=on,xino=on",
     "index=off,redirect_dir=on,xino=on",
     "index=off,redirect_dir=on",
     "userxattr,xino=on",
 )
+_WITHOUT = {
+    "metacopy=on": "without metacopy, chmod or touch copies the whole file",
+    "redirect_dir=on": "without redirect_dir, renaming a committed directory gives EXDEV",
+    "xino=on": "without xino, st_dev differs between files",
+}
 _IN_DELETE_SELF, _IN_UNMOUNT = 0x400, 0x2000
 
 
@@ -69,6 +73,10 @@ class Backend(ABC):
     @abstractmethod
     def stop_writes(self, disk: Disk) -> None:
         """Make writes fail, on files that are open too."""
+
+    def has_died(self, disk: Disk) -> bool:
+        """Whether a mounted overlay has lost the process that served it."""
+        return False
 
     def check_quota(self, disk: Disk) -> None:  # noqa: B027
         """Raise if `stop_writes` would not work."""
@@ -159,26 +167,47 @@ class FuseOverlay(Backend):
     name = "fuse-overlayfs"
 
     def mount(self, disk: Disk, lowers: Sequence[Path], target: int, read_only: bool) -> None:
-        options = f"{self._folders(disk, lowers)},fsname={disk.source},nosuid,nodev,noacl{',ro' * read_only}"
-        # The process holds the lock for as long as it lives. It must survive the limit of `stop_writes`.
-        if (lock := try_lock(disk.path / "lock")) is None:
-            raise Busy(f"{disk.source} is still mounted; end the processes that use it")
+        with contextlib.ExitStack() as stack:
+            if (lock := try_lock(disk.lock)) is None:
+                raise Busy(f"{disk.source} is still mounted; end the processes that use it")
+            stack.callback(os.close, lock)
+            # We mount and it serves, because it would drop the name by which we find the mount.
+            access = "default_permissions,noatime" + ",allow_other" * (os.geteuid() == 0)
+            fuse = connection.attach(target, disk.source, self.name, access, read_only=read_only)
+            stack.callback(os.close, fuse)
+            # With writeback, a fork or a quota would miss what has been written to files that are still open.
+            options = f"{self._folders(disk, lowers)},noacl,static_nlink,writeback=0"
+            try:
+                result = subprocess.run(
+                    [self.name, "-o", options, f"/dev/fd/{fuse}"],
+                    pass_fds=[self._private_fd, lock, fuse],
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    start_new_session=True,
+                    restore_signals=False,  # Python ignores SIGXFSZ, and so must it, for `stop_writes`
+                )
+                if result.returncode:
+                    why = os.fsdecode(result.stderr).strip().rpartition("\n")[2]
+                    raise HostError(f"fuse-overlayfs failed ({why}); run `gitfs doctor`")
+            except BaseException:
+                stack.close()
+                self._unmount(os.readlink(fd_path(target)), lazily=True)
+                raise
+
+    def _unmount(self, path: str, *, lazily: bool) -> str:
+        """Returns the complaint, if there is one."""
+        if os.geteuid():
+            return linux.fusermount("-uz" if lazily else "-u", path)
         try:
-            result = subprocess.run(
-                ["env", f"--ignore-signal={signal.SIGXFSZ}", "fuse-overlayfs", "-o", options, "--",
-                 os.readlink(fd_path(target))],
-                pass_fds=[self._private_fd, lock],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                start_new_session=True,
-            )  # fmt: skip
-        finally:
-            os.close(lock)
-        if result.returncode:
-            raise HostError(f"fuse-overlayfs failed: {os.fsdecode(result.stderr).strip()}; run `gitfs doctor`")
+            linux.umount(path, linux.UMOUNT_NOFOLLOW | linux.MNT_DETACH * lazily)
+        except OSError as error:
+            return f"cannot unmount {path} ({error.strerror})"
+        return ""
 
     def detach(self, disk: Disk, root: int) -> None:
-        if complaint := linux.fusermount("-uz", os.readlink(fd_path(root))):
+        if os.geteuid() == 0:
+            linux.umount(fd_path(root), linux.MNT_DETACH)
+        elif complaint := self._unmount(os.readlink(fd_path(root)), lazily=True):
             raise HostError(f"{complaint}; run `gitfs doctor`")
 
     def detach_unused(self, disk: Disk, root: int) -> None:
@@ -186,19 +215,21 @@ class FuseOverlay(Backend):
         os.close(root)
         if pid := linux.foreign_holder(disk.source):
             raise _in_use(path, f"the container of process {pid} has it bound")
-        if linux.fusermount("-u", path):
+        if self._unmount(path, lazily=False):
             raise _in_use(path)
 
     def is_live(self, disk: Disk) -> bool:
-        if (lock := try_lock(disk.path / "lock")) is not None:
-            os.close(lock)
-        return lock is None
+        return disk.is_locked()
+
+    def has_died(self, disk: Disk) -> bool:
+        return not disk.is_locked()
 
     def stop_writes(self, disk: Disk) -> None:
+        upper = os.fsencode(f"/{disk.path.name}/{disk.upper.name},")
         for pid in filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(OSError):
                 line = Path(f"/proc/{pid}/cmdline").read_bytes()
-                if line.startswith(b"fuse-overlayfs\0") and f"fsname={disk.source},".encode() in line:
+                if line.startswith(b"fuse-overlayfs\0") and upper in line:
                     resource.prlimit(int(pid), resource.RLIMIT_FSIZE, (0, 0))
 
 
@@ -218,7 +249,7 @@ class NamespaceOverlay(Backend):
         raise _in_use("the sandbox", "`gitfs run` has it mounted in a namespace")
 
     def is_live(self, disk: Disk) -> bool:
-        return linux.foreign_holder(disk.source) is not None
+        return disk.is_locked()
 
     def stop_writes(self, disk: Disk) -> None:
         self.check_quota(disk)
@@ -227,40 +258,62 @@ class NamespaceOverlay(Backend):
         raise InvalidInput("a sandbox in a user namespace cannot have a quota; use the fuse-overlayfs back end")
 
 
-def _probe_kernel(layout: Layout) -> KernelOverlay:
-    """The kernel overlay with the best options that really mount here. Raises OSError if none does."""
-    backend = KernelOverlay(layout, "")
+@contextlib.contextmanager
+def trial(layout: Layout) -> Iterator[tuple[Disk, Path, Path]]:
+    """A disk, a lower and a mount point, to mount and give to `exercise`."""
     with scratch(layout.tmp) as folder:
         disk, lower, target = Disk(folder), folder / "lower", folder / "target"
-        for path in (disk.upper, disk.work, lower, target):
-            path.mkdir()
-        for options in KERNEL_OPTIONS:
-            backend.options = f"{options},volatile"  # or unmounting would sync the whole disk
-            try:
-                with opened(target, os.O_PATH) as fd:
-                    backend.mount(disk, [lower], fd, read_only=False)
-            except OSError:
-                if options == KERNEL_OPTIONS[-1]:
-                    raise
-            else:
-                linux.umount(target, linux.MNT_DETACH)
-                backend.options = options
-                break
+        for path in (disk.upper, disk.work, lower / "replaced", lower / "renamed", target):
+            path.mkdir(parents=True)
+        yield disk, lower, target
+
+
+def exercise(root: Path, options: str) -> None:
+    """An overlay that cannot write its attributes may mount all the same, and fail at these."""
+    (root / "replaced").rmdir()
+    (root / "replaced").mkdir()
+    if "redirect_dir=on" in options:
+        (root / "renamed").rename(root / "moved")
+
+
+def _probe_kernel(layout: Layout, choices: Sequence[str]) -> KernelOverlay:
+    """The kernel overlay with the first options that really work here. Raises OSError if none does."""
+    backend = KernelOverlay(layout, "")
+    for options in choices:
+        backend.options = f"{options},volatile"  # or unmounting would sync the whole disk
+        try:
+            with trial(layout) as (disk, lower, target), opened(target, os.O_PATH) as fd:
+                backend.mount(disk, [lower], fd, read_only=False)
+                try:
+                    exercise(target, options)
+                finally:
+                    linux.umount(target, linux.MNT_DETACH)
+        except OSError:
+            if options == choices[-1]:
+                raise
+        else:
+            backend.options = options
+            break
     return backend
 
 
 def choose(layout: Layout, wanted: str | None) -> tuple[Backend, str]:
     """The back end for mounts on the host, and why it was chosen."""
-    if wanted not in (None, KernelOverlay.name, FuseOverlay.name):
-        raise InvalidInput(f"backend {wanted!r} is unknown; use overlayfs or fuse-overlayfs")
+    kernels: dict[str | None, Sequence[str]] = {None: KERNEL_OPTIONS, KernelOverlay.name: KERNEL_OPTIONS}
+    kernels |= {f"{KernelOverlay.name}:{options}": [options] for options in KERNEL_OPTIONS}
     why = "the backend setting asks for it"
-    if wanted != FuseOverlay.name:
+    if wanted in kernels:
         try:
-            kernel = _probe_kernel(layout)
+            kernel = _probe_kernel(layout, kernels[wanted])
         except OSError as error:
             why = f"a kernel overlay cannot be mounted on the host ({error.strerror})"
         else:
-            return kernel, f"a kernel overlay mounts with {kernel.options}"
-    if wanted == KernelOverlay.name or not shutil.which("fuse-overlayfs"):
-        raise HostError(f"no overlay back end: {why}; run as root, or install fuse-overlayfs and use it")
+            losses = [loss for option, loss in _WITHOUT.items() if option not in kernel.options]
+            return kernel, "; ".join([f"a kernel overlay mounts with {kernel.options}", *losses])
+        if wanted:
+            raise HostError(f"{why}; run as root, or drop the backend setting")
+    elif wanted != FuseOverlay.name:
+        raise InvalidInput(f"backend {wanted!r} is unknown; use overlayfs or fuse-overlayfs")
+    if not shutil.which("fuse-overlayfs"):
+        raise HostError(f"fuse-overlayfs is needed, since {why}; install it")
     return FuseOverlay(layout), why

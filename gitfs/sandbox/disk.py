@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gitfs import linux
-from gitfs.files import fd_path
+from gitfs.files import fd_path, try_lock
 
 
 @dataclass
@@ -21,6 +21,16 @@ class Disk:
     @property
     def work(self) -> Path:
         return self.path / "work"
+
+    @property
+    def lock(self) -> Path:
+        """Held by the process that keeps a rootless overlay alive."""
+        return self.path / "lock"
+
+    def is_locked(self) -> bool:
+        if (lock := try_lock(self.lock)) is not None:
+            os.close(lock)
+        return lock is None
 
     @property
     def view_link(self) -> Path:
