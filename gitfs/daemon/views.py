@@ -58,7 +58,9 @@ class Views:
             self._table.free(view)
 
     def _register(self, view: Manifest) -> None:
-        self._by_id[view.id] = self._by_key[view.key] = view
+        self._by_id[view.id] = view
+        if not self._retirement(view).exists():
+            self._by_key[view.key] = view
         if view.base:
             self._pins[view.base] += 1
 
@@ -86,8 +88,16 @@ class Views:
 
     def retire(self, view: Manifest) -> None:
         """Give no new sandbox this view."""
+        self._retirement(view).touch()
         with self._lock:
-            self._by_key.pop(view.key, None)
+            self._withdraw(view)
+
+    def _retirement(self, view: Manifest) -> Path:
+        return self._layout.views / view.id / "retired"
+
+    def _withdraw(self, view: Manifest) -> None:
+        if self._by_key.get(view.key) is view:
+            del self._by_key[view.key]
 
     def pin(self, view: str) -> None:
         with self._lock:
@@ -184,8 +194,7 @@ class Views:
                 if len(idle) <= keep:
                     return count
                 del self._by_id[(view := idle[0]).id]
-                if self._by_key.get(view.key) is view:
-                    del self._by_key[view.key]
+                self._withdraw(view)
             manifest.manifest_path(self._layout.views, view.id).unlink(missing_ok=True)
             with contextlib.suppress(OSError):  # the kernel never looked it up, or has dropped it
                 os.write(self._fuse, wire.drop_entry(wire.ROOT, view.id.encode()))

@@ -130,7 +130,8 @@ class Keeper:
         with contextlib.suppress(OSError):
             daemon, _ = self._listener.accept()
             daemon.setblocking(False)
-            socket.send_fds(daemon, [str(os.getpid()).encode()], self._connection)
+            with contextlib.suppress(OSError):  # one that has died since still left its word
+                socket.send_fds(daemon, [str(os.getpid()).encode()], self._connection)
             self._forget_daemon()
             self._daemon = daemon
             self._poller.register(daemon, select.EPOLLIN)
