@@ -1,0 +1,1 @@
+"""Adapters for trainers and agents. Each imports its framework in its own module."""

@@ -1,0 +1,62 @@
+"""A stand-in for CodeScout's `clone_instance`."""
+
+import fcntl
+import logging
+import os
+from pathlib import Path
+
+from gitfs.client import Client, Sandbox
+from gitfs.errors import GitfsError, InvalidInput
+from gitfs.options import StrPath
+
+
+def clone_instance(
+    repo_name: str, commit_id: str | None, instance_id: str, output_dir: StrPath, patch: str | None = None
+) -> tuple[bool, Path | None]:
+    """`(True, path)`, or `(False, None)` with the cause in the log.
+
+    The path is a symlink to a sandbox, which ends when the link is removed or this process exits.
+    """
+    name = f"{repo_name.replace('/', '_')}_{instance_id}"
+    path = Path(output_dir, name)
+    try:
+        if path.name != name or "\0" in name:
+            raise InvalidInput("instance_id is not a file name; give one without a slash")
+        if not path.exists():
+            box, linked = _mount(repo_name, commit_id, patch), False
+            try:
+                linked = _link(box, path)
+            finally:
+                if not linked:
+                    box.close()
+    except (GitfsError, OSError) as error:
+        logging.getLogger("gitfs").error("cannot make a sandbox for %s: %s", instance_id, error)
+        return False, None
+    return True, path
+
+
+def _mount(repo: str, commit: str | None, patch: str | None) -> Sandbox:
+    # A planted bug would show in the history.
+    planted = bool(patch) or repo.lower().startswith("swesmith/")
+    return Client().mount(
+        repo,
+        commit or "HEAD",
+        history="tip" if planted else "ancestors",
+        patch=patch.encode(errors="surrogateescape") if patch else None,
+    )
+
+
+def _link(box: Sandbox, path: Path) -> bool:
+    """False if another rollout took the path first. A link that a dead one left is replaced."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        if path.exists():
+            return False
+        path.unlink(missing_ok=True)
+        box.link(path)
+        return True
+    finally:
+        fcntl.flock(folder, fcntl.LOCK_UN)  # a fork in another thread may hold the descriptor too
+        os.close(folder)

@@ -1,0 +1,134 @@
+"""What a trainer and its rollouts call."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar, Unpack
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from gitfs import prefetch as local
+from gitfs.channel import new_id
+from gitfs.client import Client, Names
+from gitfs.errors import FetchError, GitfsError, HostError, InvalidInput
+from gitfs.integrations.ray.coordinator import Coordinator, Order
+from gitfs.integrations.ray.fleet import actor_on
+from gitfs.integrations.ray.node import Recipe, local_commits
+from gitfs.lookahead import Window
+from gitfs.options import StateOptions, state_arguments
+from gitfs.prefetch import Job, Preparer, Report
+from gitfs.tasks import read_rows
+
+T = TypeVar("T")
+
+_held: set[Any] = set()  # Ray ends an actor when the handle that made it goes
+
+
+def _context() -> Any:
+    if not ray.is_initialized():
+        raise HostError("this process is not connected to Ray; call ray.init() first")
+    return ray.get_runtime_context()
+
+
+def _name() -> str:
+    return f"gitfs-{_context().get_job_id()}"
+
+
+def _coordinator() -> Any:
+    """The job's one coordinator. It lasts as long as the process that first asked for it."""
+    home = _context().get_node_id()
+    actor = actor_on(home, Coordinator, max_concurrency=64).options(name=_name(), get_if_exists=True).remote(home)
+    _held.add(actor)
+    return actor
+
+
+def _result(call: Any) -> Any:
+    try:
+        return ray.get(call)
+    except RayError as error:
+        if isinstance(error, RayTaskError) and isinstance(error.cause, GitfsError):
+            raise error.cause from None
+        raise HostError("the gitfs coordinator failed; see Ray's logs, and call prefetch again") from error
+
+
+class _Everywhere(Preparer):
+    """Plans here, and has the coordinator run the plan. Nodes that join get the last `keep` plans."""
+
+    def __init__(self, columns: Names, recipe: Recipe, resource: str | None, keep: int | None) -> None:
+        if recipe.options.get("patch") is not None:  # other nodes may not have the file
+            recipe.options["patch"] = state_arguments(recipe.options)["payload"]
+        super().__init__(Client()._channel, columns, recipe.layers, recipe.options, warm=recipe.warm, pin=recipe.pin)
+        self._recipe, self._resource, self._keep = recipe, resource, keep
+        self._coordinator = _coordinator()
+        self._placed: deque[str] = deque()
+
+    def run(self, repos: dict[str, list[Job]], report: Report, jobs: int, done: Callable[[], object]) -> None:
+        if len(self._placed) == self._keep:
+            self._coordinator.withdraw.remote([self._placed.popleft()])
+        self._placed.append(key := new_id())
+        result = _result(self._coordinator.place.remote(key, Order(repos, self._recipe, self._resource, jobs)))
+        report.ready += result.ready
+        report.over_budget += result.over_budget
+        report.failures = sorted(report.failures + result.failures, key=lambda failure: failure.row)
+
+    def withdraw(self) -> None:
+        if ray.is_initialized():
+            self._coordinator.withdraw.remote(list(self._placed))
+
+
+def prefetch(
+    rows: Any,
+    warm: bool = False,
+    *,
+    resource: str | None = None,
+    split: str | None = None,
+    jobs: int = 8,
+    columns: Names = None,
+    layers: Names = None,
+    **options: Unpack[StateOptions],
+) -> Report:
+    """`gitfs.Client.prefetch` on every node, or on those with `resource`, and later on each that joins.
+
+    A row counts as ready if it is ready on every node that is still alive.
+    """
+    preparer = _Everywhere(columns, Recipe(layers, options, warm, pin=True), resource, keep=None)
+    return local.prefetch(preparer, read_rows(rows, split=split, columns=columns), jobs, False)
+
+
+def lookahead(
+    batches: Iterable[T],
+    steps: int = 1,
+    *,
+    resource: str | None = None,
+    columns: Names = None,
+    layers: Names = None,
+    **options: Unpack[StateOptions],
+) -> Iterator[T]:
+    """Yield each batch once it is warm on every node, and prepare the next `steps` meanwhile."""
+    window = Window(Client()._channel, steps, columns, layers, options)
+    preparer = _Everywhere(columns, Recipe(layers, options, warm=True, pin=False), resource, keep=steps + 1)
+    window._preparer = preparer
+    try:
+        yield from window.iterate(batches)
+    finally:
+        preparer.withdraw()
+
+
+def bring(row: Mapping[str, Any], *, columns: Names = None) -> None:
+    """Return once this node has the row's commits, copied from another node if one has them.
+
+    Call it before mounting in a task that may land on a node that has only just joined.
+    """
+    client, report = Client(), Report()
+    repos = Preparer(client._channel, columns, None, {}, warm=False, pin=False).plan([row], report)
+    if report.failures:
+        raise InvalidInput(report.failures[0].cause)
+    [(repo, [job])] = repos.items()
+    if len(local_commits(client, repo, revs := sorted(job.revs))) == len(revs):
+        return
+    try:
+        coordinator = ray.get_actor(_name())
+    except ValueError:
+        raise InvalidInput("this job has prepared nothing; call prefetch or lookahead in the trainer first") from None
+    if cause := _result(coordinator.bring.remote(_context().get_node_id(), repo, revs)):
+        raise FetchError(cause)

@@ -1,0 +1,96 @@
+"""The actor that knows what the cluster should have, and gives it to nodes that join."""
+
+import dataclasses
+import logging
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from gitfs.errors import HostError
+from gitfs.integrations.ray.fleet import Fleet, gather
+from gitfs.integrations.ray.node import Recipe
+from gitfs.prefetch import Failure, Job, Report
+
+WATCH_EVERY = 1.0
+
+
+@dataclasses.dataclass
+class Order:
+    repos: dict[str, list[Job]]
+    recipe: Recipe
+    resource: str | None
+    at_once: int
+    served: set[str] = dataclasses.field(default_factory=set)
+
+
+class Coordinator:
+    def __init__(self, home: str) -> None:
+        self._fleet = Fleet(home)
+        self._orders: dict[str, Order] = {}
+        self._resource: str | None = None
+        threading.Thread(target=self._watch, name="gitfs-watch", daemon=True).start()
+
+    def place(self, key: str, order: Order) -> Report:
+        """Prepare the tasks on every node, and until `withdraw` on each that joins."""
+        if not (nodes := self._fleet.nodes(order.resource)):
+            raise HostError(f"no node has the resource {order.resource!r}; see `ray status`")
+        order.served.update(nodes)
+        self._orders[key], self._resource = order, order.resource
+        return self._serve(order, nodes)
+
+    def withdraw(self, keys: list[str]) -> None:
+        for key in keys:
+            self._orders.pop(key, None)
+
+    def bring(self, node: str, repo: str, revs: list[str]) -> str | None:
+        """Why the revisions cannot be brought to the node, if so."""
+        missing, failed = self._fleet.spread(repo, revs, [node], self._resource)
+        return next(iter((failed | missing).values()), None)
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(WATCH_EVERY)
+            try:
+                self._catch_up()
+            except Exception:  # no caller would see it, and later nodes still need us
+                logging.getLogger("gitfs").exception("cannot prepare a new node")
+
+    def _catch_up(self) -> None:
+        for key, order in reversed(list(self._orders.items())):  # the newest holds the next step
+            late = [node for node in self._fleet.nodes(order.resource) if node not in order.served]
+            if late and key in self._orders:
+                order.served.update(late)
+                for failure in self._serve(order, late).failures:
+                    logging.getLogger("gitfs").warning("cannot prepare %s: %s", failure.id, failure.cause)
+
+    def _serve(self, order: Order, nodes: list[str]) -> Report:
+        total = Report()
+        with ThreadPoolExecutor(order.at_once, "gitfs-spread") as pool:
+            repos = dict(order.repos)
+            for report in pool.map(lambda repo: self._serve_repo(order, repo, repos[repo], nodes), repos):
+                total.ready += report.ready
+                total.over_budget += report.over_budget
+                total.failures += report.failures
+        return total
+
+    def _serve_repo(self, order: Order, repo: str, jobs: list[Job], nodes: list[str]) -> Report:
+        """A task is ready when it is ready on each node that is still alive."""
+        if not jobs:
+            return Report()
+        fleet = self._fleet
+        missing, failed = fleet.spread(repo, sorted({rev for job in jobs for rev in job.revs}), nodes, order.resource)
+        causes = {job.row: missing[rev] for job in jobs for rev in job.revs if rev in missing}
+        # With only these, no node has a reason to ask the origin, now or when it joins.
+        order.repos[repo] = found = [job for job in jobs if job.row not in causes]
+        calls = {node: fleet[node].prepare.remote(repo, found, order.recipe) for node in nodes if node not in failed}
+        reports: dict[str, Report] = gather(calls, failed)
+        for node in fleet.nodes(order.resource):
+            own = {failure.row: failure.cause for failure in reports.get(node, Report()).failures}
+            for job in found:
+                if cause := failed.get(node) or own.get(job.row):
+                    causes.setdefault(job.row, f"on node {node[:8]}: {cause}")
+        return Report(
+            ready=len(jobs) - len(causes),
+            over_budget=max((report.over_budget for report in reports.values()), default=0),
+            failures=[Failure(job.row, job.task.id, causes[job.row]) for job in jobs if job.row in causes],
+        )

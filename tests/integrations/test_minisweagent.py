@@ -1,0 +1,122 @@
+"""The real mini-swe-agent with its deterministic model, on real runtimes."""
+
+import gc
+import json
+import os
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import gitfs
+from tests.integrations.support import FIX, FIXED, OFFLINE, buggy_task, examples, grade, run_example
+from tests.support import eventually, run, write
+
+SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && git add -A && git diff --cached"
+AGENT = {"system_template": "You are in {{cwd}}", "instance_template": "{{task}}", "cost_limit": 0}
+
+
+@pytest.fixture
+def mini(monkeypatch, tmp_path):
+    for key, value in {**OFFLINE, "MSWEA_SILENT_STARTUP": "1", "MSWEA_GLOBAL_CONFIG_DIR": str(tmp_path)}.items():
+        monkeypatch.setenv(key, value)
+    pytest.importorskip("minisweagent", reason="the mini-swe-agent extra is not installed")
+    from minisweagent.environments import get_environment
+    from minisweagent.models.test_models import DeterministicModel, make_output
+
+    from gitfs.integrations.minisweagent import GitfsEnvironment
+
+    return SimpleNamespace(
+        Environment=GitfsEnvironment,
+        get_environment=get_environment,
+        Model=DeterministicModel,
+        script=lambda *commands: [make_output("", [{"command": command}]) for command in commands],
+    )
+
+
+@pytest.fixture(params=["local", "bubblewrap"])
+def section(request):
+    """The `environment` section that a user of each mode already has."""
+    return {"environment_class": request.param, "cwd": "/testbed", "env": {"GREETING": "it's $HOME"}, "timeout": 90}
+
+
+def test_a_scripted_agent_fixes_a_bug(fs, origin, mini, section):
+    row = buggy_task(origin)
+    look = f'pwd; echo "$GREETING"; git status --short --branch; test -e {fs.root}/socket && echo exposed'
+    model = mini.Model(outputs=mini.script(f"({look}) >notes.txt 2>&1", FIX, SUBMIT))
+    config = {"environment": section, "agent": AGENT}
+    names = run_example("trainers.md", "In your own code", config=config, model=model, row=row)
+    assert not fs.sandboxes()
+    assert grade(fs, row, names["patch"])
+    notes = names["patch"].decode().partition("+++ b/notes.txt\n")[2].splitlines()[1:]
+    place, exposed = (
+        (names["env"].sandbox.path, ["+exposed"]) if section["environment_class"] == "local" else ("/testbed", [])
+    )
+    assert notes == [f"+{place}", "+it's $HOME", "+## main", "+?? notes.txt", *exposed]
+
+
+def test_the_swe_bench_runner_as_the_manual_starts_it(fs, host, mini, tmp_path):
+    rows = [buggy_task(host.origin()) for _ in range(2)]
+    absent = rows[0] | {"instance_id": "test__absent-1", "base_commit": "ab" * 20}
+    config = {
+        "environment": {"environment_class": "bubblewrap"},
+        "run": {"env_startup_command": "echo {{instance_id}} >.git/started"},
+        "model": {
+            "model_class": "deterministic",
+            "model_name": "scripted",
+            "outputs": mini.script(f"test -s /testbed/.git/started && {FIX}", SUBMIT),
+        },
+    }
+    write(tmp_path, {"mine.yaml": json.dumps(config), "data/test.jsonl": "\n".join(map(json.dumps, [*rows, absent]))})
+    env = {"dataset": str(tmp_path / "data"), "HF_HOME": str(tmp_path / "hf")}
+    env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    [command] = examples("trainers.md", "The SWE-bench runner")
+    run("sh", "-c", command, cwd=tmp_path, env=os.environ | env, timeout=110)
+    patches = {
+        key: each["model_patch"] for key, each in json.loads((tmp_path / "results/preds.json").read_text()).items()
+    }
+    assert all(grade(fs, row, patches[row["instance_id"]].encode()) for row in rows)
+    assert patches["test__absent-1"] == ""
+    assert "has no revision" in (tmp_path / "results/minisweagent.log").read_text()
+    eventually(lambda: not fs.sandboxes())
+
+
+def test_the_config_file_in_the_manual(fs, host, mini):
+    import yaml
+
+    origin = host.origin("pallets/flask")
+    buggy_task(origin)
+    origin.git("tag", "2.3.0")
+    env = mini.get_environment(yaml.safe_load(*examples("trainers.md", "In a config file"))["environment"])
+    assert env.execute({"command": "git rev-list --count HEAD; cat add.sh"})["output"] == f"1\n{FIXED}"
+    assert env.execute({"command": "pwd; exit 3"}, "/testbed/.git") == {
+        "output": "/testbed/.git\n",
+        "returncode": 3,
+        "exception_info": "",
+    }
+    assert "timed out" in env.execute({"command": "sleep 60"}, timeout=1)["exception_info"]
+    del env
+    gc.collect()
+    assert not fs.sandboxes()
+
+
+def test_a_failed_sandbox_ends_the_run_instead_of_submitting(host, origin, mini):
+    host.allow_errors()
+    env = mini.Environment(mode="local", row=buggy_task(origin), mount={"quota": "64K"})
+    with pytest.raises(gitfs.SandboxFault, match="quota"):
+        env.execute({"command": "head -c 1M /dev/zero >large; echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"})
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"mode": "swerex_modal"}, "no mode"),
+        ({"mode": "docker"}, "needs an image"),
+        ({"mode": "local", "repo": "a/b"}, "one or the other"),
+        ({"mode": "bubblewrap", "cwd": "relative"}, "cannot be the workdir"),
+    ],
+)
+def test_a_bad_config_is_refused_and_leaves_nothing(fs, origin, mini, config, cause):
+    with pytest.raises(gitfs.InvalidInput, match=cause):
+        mini.Environment(row=buggy_task(origin), **config)
+    assert not fs.sandboxes()
