@@ -72,3 +72,10 @@ def variants(checkout: Path, prefix: str, branches: int, changes: int) -> Iterat
         chosen = random.Random(branch).sample(paths, changes)
         edited = ((path, (checkout / path.decode()).read_bytes() + added) for path in chosen)
         yield from commit(branch, edited, parent="refs/heads/main^0")
+
+
+def tasks(name: str, count: int) -> Iterator[bytes]:
+    """Branches named as SWE-smith names them."""
+    yield from commit("main", tree(20))
+    for number in range(count):
+        yield from commit(f"{name}.bug__{number}", [(b"d0/m0.py", b"%d\n" % number)], parent="refs/heads/main")

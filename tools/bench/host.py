@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import gitfs
 from gitfs import linux
+from gitfs.layout import Layout
 from tools.bench.timing import Failed, run
 
 _INSTALLED = Path(sys.executable).with_name("gitfs")
@@ -21,6 +22,10 @@ GITFS = [str(_INSTALLED)] if _INSTALLED.exists() else [sys.executable, "-m", "gi
 class Memory(NamedTuple):
     pss: int
     rss: int
+
+    @property
+    def note(self) -> str:
+        return f"RSS {self.rss / 1e6:.0f} MB"
 
 
 def memory_of(pids: Iterable[int]) -> Memory:
@@ -53,6 +58,7 @@ def with_descendants(pids: Iterable[int]) -> set[int]:
 class Host:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.layout = Layout(root)
         self.fs = gitfs.Client(root)
 
     def cli(self, *arguments: object) -> bytes:
@@ -68,6 +74,10 @@ class Host:
     def memory(self, pids: list[int] | None = None) -> Memory:
         """Of our processes and any that they started."""
         return memory_of(with_descendants(pids or self.pids()))
+
+    def disk_usage(self) -> int:
+        """Of the root, with the directory under each mount, which `du` cannot see."""
+        return disk_usage(self.root) + len(os.listdir(self.layout.mounts)) * os.statvfs(self.root).f_bsize
 
     def settle(self) -> None:
         """Wait for background work: released sandboxes deleted, no helper process and no FUSE request."""

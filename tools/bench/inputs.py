@@ -1,7 +1,7 @@
 """What the sections measure on. Each input is made once, in the cache folder, and fetched into a cached store."""
 
 import contextlib
-import json
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 import gitfs
 from gitfs.store.store import folder_name
+from gitfs.tasks import read_rows, resolve
 from tools.bench import generate
 from tools.bench.host import Host, tear_down
 from tools.bench.timing import Failed, git, run
 
 DJANGO = "5.1.4"
+REQUIREMENTS = ("asgiref==3.8.1", "sqlparse==0.5.3")
 SYMPY = "sympy/sympy"
 APISPEC = "swesmith/marshmallow-code__apispec.8b421526"
 SIBLINGS, DISTANT_CHANGES = 40, 150
@@ -107,40 +109,66 @@ class Inputs:
 
         return self._bare(f"{self.django().mirror.stem}-variants", make)
 
-    def _mirrored(self, name: str) -> Repo:
-        def make(path: Path) -> None:
-            url = self.remote.replace("{repo}", name) if "{repo}" in self.remote else f"{self.remote}/{name}"
-            try:
-                git(Path.cwd(), "clone", "-q", "--bare", "--no-local", "--", url, path)
-            except Failed as error:
-                raise Missing(f"cannot get {name} ({error}); give --remote") from None
+    def django_requirements(self) -> Path:
+        """What Django's own tests import."""
+        return self._cached("django-requirements", lambda path: _pip("install", "--target", path, *REQUIREMENTS))
 
-        return Repo(name, self._cached(folder_name(name), make))
+    def _fetched(self, name: str) -> Repo:
+        """The peers clone the store's own copy, so both sides read the same packs."""
+        if not (mirror := self.store / folder_name(name)).exists():
+            source = self.remote.replace("{repo}", name) if "{repo}" in self.remote else f"{self.remote}/{name}"
+            with self._filling() as fs:
+                fs.fetch(source if os.path.exists(source) else source.removesuffix(".git") + ".git", name)
+        return Repo(name, mirror)
 
     def sympy(self) -> Repo:
         """With its whole history."""
-        return self._generated("history", generate.history(210, 90)) if self.quick else self._mirrored(SYMPY)
+        return self._generated("history", generate.history(210, 90)) if self.quick else self._fetched(SYMPY)
 
     def apispec(self) -> Repo:
         """A SWE-smith repo, with a branch for each task."""
-        return self._mirrored(APISPEC)
+        if self.quick:
+            return self._generated("owner__tasks.0123abcd", generate.tasks("owner__tasks.0123abcd", 4))
+        return self._fetched(APISPEC)
 
     def rows(self) -> list[dict[str, Any]]:
-        """The SWE-bench rows of `sympy`."""
-        repo = self.sympy()
+        """The SWE-bench rows of `sympy`, with their commits in the store."""
         if self.quick:
-            commits = git(repo.mirror, "rev-list", "main").decode().split()[::10]
-            return [{"instance_id": f"task-{sha[:8]}", "repo": repo.name, "base_commit": sha} for sha in commits]
-        lines = self.rows_file.read_text(encoding="utf-8-sig").splitlines()
-        return [row for row in map(json.loads, filter(str.strip, lines)) if row.get("repo") == repo.name]
+            repo = self.sympy()
+            return [row_of(repo, sha) for sha in git(repo.mirror, "rev-list", "main").decode().split()[::10]]
+        if not self.rows_file:
+            raise Missing("it needs SWE-bench rows; give --rows FILE")
+        try:
+            rows = [dict(row) for row in read_rows(self.rows_file) if row.get("repo") == SYMPY]
+            commits = [resolve(row).rev for row in rows]
+        except gitfs.GitfsError as error:
+            raise Missing(str(error)) from None
+        if not rows:
+            raise Missing(f"{self.rows_file} has no row of {SYMPY}; give SWE-bench's rows")
+        answers = git(self.sympy().mirror, "cat-file", "--batch-check", stdin="\n".join(commits).encode())
+        if absent := [line.split()[0] for line in answers.decode().splitlines() if line.endswith("missing")]:
+            with self._filling() as fs:
+                for commit in absent:  # no branch holds it
+                    fs.mount(SYMPY, commit).close()
+        return rows
+
+
+def row_of(repo: Repo, rev: str) -> dict[str, Any]:
+    """A row in SWE-bench's form."""
+    commit = git(repo.mirror, "rev-parse", rev).decode().strip()
+    return {"instance_id": f"task-{commit[:8]}", "repo": repo.name, "base_commit": commit}
+
+
+def _pip(*arguments: object) -> None:
+    try:
+        run(sys.executable, "-m", "pip", *arguments)
+    except Failed as error:
+        raise Missing(str(error)) from None
 
 
 def _commit_django(repo: Path) -> None:
     folder = repo.parent
-    try:
-        run(sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary=django", f"django=={DJANGO}", cwd=folder)
-    except Failed as error:
-        raise Missing(f"cannot download Django ({error})") from None
+    _pip("download", "--no-deps", "--no-binary=django", "--dest", folder, f"django=={DJANGO}")
     (tree := folder / "tree").mkdir()
     run("tar", "-xf", *folder.glob("*.tar.gz"), "--strip-components=1", "--no-same-owner", cwd=tree)
     for step in (("init", "-q", "-b", "main"), ("add", "-A", "-f"), ("commit", "-q", "-m", f"Django {DJANGO}")):

@@ -1,6 +1,7 @@
 """The usual ways to get a checkout."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -17,6 +18,20 @@ def clone(mirror: Path, target: Path, *options: str, commit: str | None = None) 
     else:
         git(mirror, "clone", "-q", "--no-checkout", *options, mirror, target)
         git(target, "checkout", "-q", "--detach", commit)
+
+
+def warm_clone(mirror: Path, target: Path, commit: str) -> Path:
+    """A clone whose index is fresh. Like one from a server, it has no commit-graph."""
+    clone(mirror, target, commit=commit)
+    run("rm", "-rf", "commit-graph", "commit-graphs", cwd=target / ".git/objects/info")
+    refresh(target)
+    return target
+
+
+def refresh(checkout: Path) -> None:
+    """Git reads every file that is as new as the index. Spare the peer that."""
+    time.sleep(1.01 - time.time() % 1)
+    git(checkout, "update-index", "-q", "--refresh", "--force-write-index")
 
 
 def copiers(mirror: Path, checkout: Path) -> dict[str, Copier]:

@@ -1,5 +1,6 @@
 """Each section is a module with `needs(inputs)`, the repos that it mounts, and `measure(bench)`, which yields rows."""
 
-from tools.bench.sections import checkout
+from tools.bench.sections import branches, checkout, git, growth, packs, replay, rows, scale, siblings, snapshots
 
-SECTIONS = {module.__name__.rpartition(".")[2]: module for module in (checkout,)}
+_MODULES = (checkout, git, packs, siblings, replay, rows, branches, snapshots, scale, growth)
+SECTIONS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tools.bench import peers
 from tools.bench.bench import Bench, first_byte, remove, rg
-from tools.bench.host import Host, disk_usage
+from tools.bench.host import Host
 from tools.bench.inputs import Inputs, Repo
 from tools.bench.results import Row
 from tools.bench.timing import run, same, same_lines
@@ -71,14 +71,12 @@ def _cached_reads(bench: Bench, host: Host, plain: Path) -> Iterator[Row]:
 
 def _footprint(bench: Bench, host: Host) -> Iterator[Row]:
     memory = host.memory()
-    note = f"RSS {memory.rss / 1e6:.0f} MB"
-    yield Row("Memory of all our processes, Django cached", memory.pss, unit="B", under=250e6, note=note)
-    count, before = bench.inputs.size(100, 5), disk_usage(host.root)
+    yield Row("Memory of all our processes, Django cached", memory.pss, unit="B", under=250e6, note=memory.note)
+    count, before = bench.inputs.size(100, 5), host.disk_usage()
     with contextlib.ExitStack() as stack:
         for _ in range(count):
             stack.enter_context(host.fs.mount(bench.inputs.django().name, "main"))
-        # `du` does not see the directory under each mount.
-        each = (disk_usage(host.root) - before) / count + os.statvfs(host.root).f_bsize
+        each = (host.disk_usage() - before) / count
     host.settle()
     yield Row("Disk for each untouched sandbox", each, unit="B", under=64 << 10)
 

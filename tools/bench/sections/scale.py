@@ -1,0 +1,165 @@
+"""A full host: many sandboxes of Django, many at once, and reads beside a warming."""
+
+import contextlib
+import functools
+import itertools
+import os
+import random
+import statistics
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import gitfs
+from gitfs.store.store import folder_name
+from tools.bench import generate, peers
+from tools.bench.bench import Bench, first_byte, remove, rg
+from tools.bench.inputs import Inputs, Repo, row_of
+from tools.bench.results import Row
+from tools.bench.timing import Failed, git, run, same, same_lines
+
+
+def _wide(inputs: Inputs) -> int:
+    return inputs.size(100_000, 1_000)
+
+
+def needs(inputs: Inputs) -> list[Repo]:
+    return [inputs.django(), inputs.variants(), inputs.files(_wide(inputs))]
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    for part in (_page_cache, _bursts, _reads_while_warming, _many):
+        yield from part(bench)
+
+
+def _many(bench: Bench) -> Iterator[Row]:
+    samples, inputs = bench.samples, bench.inputs
+    repo, expected = inputs.variants(), first_byte(inputs.checkout())
+    commits, count = inputs.size(100, 4), inputs.size(5_000, 40)
+    with bench.host() as host:
+        for number in range(commits):  # or the first mounts would pay for making the views, and flatter the last
+            with host.fs.mount(repo.name, f"distant-{number}") as box:
+                first_byte(box.path)
+        host.settle()
+        for number in range(count):
+            with samples.time("mount"):
+                found = first_byte(host.fs.mount(repo.name, f"distant-{number % commits}").path)
+            same("the first byte", found, expected)
+        same("the number of live sandboxes", host.fs.status()["sandboxes"], count)
+        times, ends, memory = samples.series["mount"], count // 10, host.memory()
+        yield Row(
+            f"The last {ends} of {count:,} live mounts over {commits} commits", statistics.median(times[-ends:]),
+            f"the first {ends}", statistics.median(times[:ends]), within=2,
+        )  # fmt: skip
+        yield Row("Memory of our processes then", memory.pss, unit="B", under=500e6, note=memory.note)
+
+
+def _bursts(bench: Bench) -> Iterator[Row]:
+    samples, inputs = bench.samples, bench.inputs
+    repo, count, expected = inputs.variants(), inputs.size(256, 16), first_byte(inputs.checkout())
+    numbers = itertools.count()
+
+    def burst(name: str, revs: list[str]) -> None:
+        starts = []
+        gate = threading.Barrier(count, lambda: starts.append(time.perf_counter()))
+
+        def mount(rev: str) -> tuple[gitfs.Sandbox, float]:
+            gate.wait()
+            return host.fs.mount(repo.name, rev), time.perf_counter()
+
+        with ThreadPoolExecutor(count) as pool:
+            boxes, ends = zip(*pool.map(mount, revs), strict=True)
+        samples.add(name, max(ends) - starts[0])
+        for box in boxes:
+            with box:
+                same("the first byte", first_byte(box.path), expected)
+        host.settle()
+
+    def new_commits() -> None:
+        burst("new", [f"distant-{number}" for number in itertools.islice(numbers, count // 8)] * 8)
+
+    def clone() -> None:
+        with samples.time("clone"):
+            peers.clone(inputs.django().mirror, target := bench.path(), "--shared")
+        remove(target)
+
+    with bench.host() as host:
+        host.fs.mount(repo.name, "main").close()
+        bench.take_turns(functools.partial(burst, "used", ["main"] * count), clone, times=0.6)
+        new_commits()
+    peer = f"one {peers.SHARED}", samples["clone"]
+    yield Row(
+        f"{count} mounts at once, view used before", samples["used"], *peer, within=1, chart=f"{count} mounts at once"
+    )
+    yield Row(f"The same over {count // 8} never-mounted commits (one sample)", samples["new"], *peer)
+
+
+def _reads_while_warming(bench: Bench) -> Iterator[Row]:
+    """Each read opens a file in a directory that nothing has touched."""
+    samples, inputs = bench.samples, bench.inputs
+    repo, most = inputs.files(_wide(inputs)), inputs.size(500, 40)
+    files = list(itertools.islice(generate.tree(_wide(inputs)), 1, None, generate.FILES_PER_DIRECTORY))
+    leaves = files[len(files) // 10 :]
+    random.Random(0).shuffle(leaves)
+
+    def read(name: str, folder: Path, path: bytes, content: bytes) -> None:
+        with samples.time(name):
+            found = (folder / path.decode()).read_bytes()
+        same("a file", found, content)
+        time.sleep(0.001)
+
+    def both() -> None:
+        with bench.host() as host, host.fs.mount(repo.name, "main") as box, ThreadPoolExecutor(1) as pool:
+            unread = iter(leaves)
+            for folder in {os.path.dirname(os.path.dirname(path)) for path, _ in leaves[: 2 * most]}:
+                os.stat(box.path / folder.decode())
+            host.settle()
+            with samples.read("all idle"):
+                for file in itertools.islice(unread, most):
+                    read("idle", box.path, *file)
+            if samples.requests("all idle") < most:
+                raise Failed("the reads that should be uncached were not")
+            warming = pool.submit(host.fs.prefetch, [row_of(inputs.django(), "main")], warm=True, history="none")
+            for file in itertools.islice(unread, most):
+                read("busy", box.path, *file)
+                if warming.done():
+                    break
+            same("the rows that were warmed", (warming.result().ready, warming.result().over_budget), (1, 0))
+
+    def p99(name: str) -> float:
+        return sorted(samples.series[name])[len(samples.series[name]) * 99 // 100]
+
+    bench.take_turns(both, times=0.4)
+    note = f"{len(samples.series['busy']):,} reads, median {samples['busy'] * 1e3:.2f} ms"
+    yield Row(
+        "p99 of a small uncached read while Django is warmed", p99("busy"), "idle", p99("idle"), within=5, note=note
+    )
+
+
+def _kernel_memory() -> tuple[int, int]:
+    """The page cache of files, and the slabs, which hold dentries and inodes."""
+    sizes = {name: int(size) << 10 for name, size, *_ in map(str.split, Path("/proc/meminfo").read_text().splitlines())}
+    return sizes["Cached:"] - sizes["Shmem:"], sizes["Slab:"]
+
+
+def _page_cache(bench: Bench) -> Iterator[Row]:
+    repo, plain, count = bench.inputs.django(), bench.inputs.checkout(), bench.inputs.size(64, 3)
+    expected, page = rg(plain), os.sysconf("SC_PAGE_SIZE")
+    sizes = (int(line.split()[3]) for line in git(repo.mirror, "ls-tree", "-r", "-l", "main").splitlines())
+    one_copy = sum(-(-size // page) * page for size in sizes)
+    with bench.host() as host, contextlib.ExitStack() as stack:
+        run("cksum", *(bench.inputs.store / folder_name(repo.name)).glob("objects/pack/*"))  # not ours to count
+        before = _kernel_memory()
+        with bench.samples.read("searches"):
+            for _ in range(count):
+                same_lines("rg", rg(stack.enter_context(host.fs.mount(repo.name, "main")).path), expected)
+        cached, slabs = (now - then for now, then in zip(_kernel_memory(), before, strict=True))
+    if cached < one_copy / 2 and not bench.inputs.quick:
+        raise Failed("the page cache shrank during the measurement; run it on a quiet machine")
+    yield Row(
+        f"Growth of the page cache after `rg` in {count} sandboxes", cached, "one copy of the tree", one_copy, "B",
+        within=1.25, requests=bench.samples.requests("searches"),
+        note=f"dentries and inodes take {slabs / count / 1e6:.1f} MB more for each sandbox",
+    )  # fmt: skip
