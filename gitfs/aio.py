@@ -133,8 +133,27 @@ class AsyncClient:
         mount = self._client.mount_task
         return await _mount(lambda: mount(row, path, grader=grader, columns=columns, layers=layers, **options))
 
-    async def prefetch(self, rows: Any, warm: bool = False, **options: Any) -> "Report":
-        return await _run(self._client.prefetch, rows, warm, **options)
+    async def prefetch(
+        self,
+        rows: Any,
+        warm: bool = False,
+        *,
+        split: str | None = None,
+        jobs: int = 8,
+        progress: bool = False,
+        columns: Names = None,
+        layers: Names = None,
+        **options: Unpack[StateOptions],
+    ) -> "Report":
+        """If the caller is cancelled, no further repo or task is begun."""
+        from gitfs.prefetch import Preparer, prefetch
+        from gitfs.tasks import read_rows
+
+        preparer = Preparer(self._client._channel, columns, layers, options, warm=warm, pin=True)
+        try:
+            return await _run(lambda: prefetch(preparer, read_rows(rows, split=split, columns=columns), jobs, progress))
+        finally:
+            preparer.cancelled.set()
 
     async def lookahead(
         self,

@@ -3,13 +3,13 @@
 import logging
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from gitfs.channel import Channel
 from gitfs.errors import InvalidInput
 from gitfs.options import StateOptions
-from gitfs.prefetch import Preparer, Report
+from gitfs.prefetch import Preparer, Report, in_background
 from gitfs.tasks import rows_of
 
 T = TypeVar("T")
@@ -27,11 +27,10 @@ class Window:
         layers: Mapping[str, str] | None,
         options: StateOptions,
     ) -> None:
-        if steps < 0:
-            raise InvalidInput("steps is negative; give the number of batches to prepare ahead")
+        if not isinstance(steps, int) or steps < 0:
+            raise InvalidInput(f"steps is {steps!r}; give the number of batches to prepare ahead, 0 or more")
         self._steps = steps
         self._preparer = Preparer(channel, columns, layers, options, warm=True, pin=False)
-        self._pool = ThreadPoolExecutor(1, "gitfs-lookahead")
         self._pending: deque[tuple[Any, Future[None]]] = deque()
         self._ended = False
         self._error: Exception | None = None
@@ -41,15 +40,16 @@ class Window:
         return not self._ended and len(self._pending) <= self._steps
 
     def add(self, batch: Any) -> None:
-        # Rows are read now, in case the source reuses its objects.
         repos = self._preparer.plan(rows_of(batch), report := Report())
+        earlier = [prepared for _, prepared in self._pending]
 
         def prepare() -> None:
+            wait(earlier)
             self._preparer.run(repos, report, JOBS, lambda: None)
             for failure in report.failures:  # mounting that row will raise
                 logging.getLogger("gitfs").warning("cannot prepare %s: %s", failure.id or "a row", failure.cause)
 
-        self._pending.append((batch, self._pool.submit(prepare)))
+        self._pending.append((batch, in_background(prepare)))
 
     def end(self, error: Exception) -> None:
         """The source has ended. If it failed, that is raised in its turn, after the batches before it."""
@@ -76,8 +76,8 @@ class Window:
                 self.add(batch)
 
     def close(self) -> None:
+        self._ended = True
         self._preparer.cancelled.set()
-        self._pool.shutdown(wait=False, cancel_futures=True)
 
     def iterate(self, batches: Iterable[T]) -> Iterator[T]:
         try:

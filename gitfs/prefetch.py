@@ -1,12 +1,13 @@
 """Getting many tasks ready: each repo fetched once, then each task's packs built."""
 
+import contextlib
 import random
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -15,8 +16,23 @@ from gitfs.channel import Channel
 from gitfs.errors import FetchError, GitfsError, InvalidInput
 from gitfs.tasks import Task, resolve, row_name
 
+T = TypeVar("T")
 BACK_OFF = (0.5, 2.0, 6.0)
 REVS_PER_REQUEST = 10_000
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """An executor's threads would keep a program from exiting until a slow fetch had ended."""
+    done: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, name="gitfs-prepare", daemon=True).start()
+    return done
 
 
 @dataclass(frozen=True)
@@ -35,7 +51,7 @@ class Report:
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job:
     row: int
     task: Task
     grader: Task
@@ -66,7 +82,7 @@ class Preparer:
         self._lock = threading.Lock()
         self.cancelled = threading.Event()
 
-    def plan(self, rows: Iterable[Mapping[str, Any]], report: Report) -> dict[str, list[_Job]]:
+    def plan(self, rows: Iterable[Mapping[str, Any]], report: Report) -> dict[str, list[Job]]:
         """The rows that resolve, by repo. The others go in the report."""
         repos = defaultdict(list)
         for number, row in enumerate(rows, 1):
@@ -79,15 +95,15 @@ class Preparer:
                 grader = resolve(row, grader=True, columns=self._columns)
             except InvalidInput:  # the row serves an agent even if it lacks what a grader needs
                 grader = task
-            repos[task.repo].append(_Job(number, task, grader))
+            repos[task.repo].append(Job(number, task, grader))
         report.repos += len(repos)
         return repos
 
-    def run(self, repos: dict[str, list[_Job]], report: Report, jobs: int, done: Callable[[], object]) -> None:
-        if repos:
+    def run(self, repos: dict[str, list[Job]], report: Report, jobs: int, done: Callable[[], object]) -> None:
+        if repos and not self.cancelled.is_set():
             self._channel.call("ping")  # a host that cannot run gitfs is no row's fault
 
-        def finish(job: _Job, cause: str | None, whole: bool = True) -> None:
+        def finish(job: Job, cause: str | None, whole: bool = True) -> None:
             with self._lock:
                 if cause:
                     report.failures.append(Failure(job.row, job.task.id, cause))
@@ -95,17 +111,24 @@ class Preparer:
                 report.over_budget += not whole
                 done()
 
-        pool = ThreadPoolExecutor(jobs, "gitfs-prefetch")
+        def work() -> None:
+            while not self.cancelled.is_set():
+                try:
+                    repo = waiting.popleft()
+                except IndexError:
+                    return
+                self._prepare_repo(repo, repos[repo], finish)
+
+        waiting = deque(repos)
         try:
-            list(pool.map(lambda repo: self._prepare_repo(repo, repos[repo], finish), repos))
+            for worker in [in_background(work) for _ in range(min(jobs, len(repos)))]:
+                worker.result()
         except BaseException:
             self.cancelled.set()
             raise
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
         report.failures.sort(key=lambda failure: failure.row)
 
-    def _fetch(self, repo: str, revs: list[str]) -> dict[str, dict[str, str]]:
+    def fetch(self, repo: str, revs: list[str]) -> dict[str, dict[str, str]]:
         found: dict[str, dict[str, str]] = {}
         for pause in (0, *BACK_OFF):
             if not revs or self.cancelled.wait(pause * random.uniform(0.75, 1.25)):
@@ -116,15 +139,17 @@ class Preparer:
             revs = [rev for rev in revs if found[rev].get("error") == FetchError.__name__]
         return found
 
-    def _prepare_repo(self, repo: str, jobs: list[_Job], finish: Callable[..., None]) -> None:
+    def _prepare_repo(self, repo: str, jobs: list[Job], finish: Callable[..., None]) -> None:
         try:
-            found = self._fetch(repo, sorted({rev for job in jobs for rev in job.revs}))
+            found = self.fetch(repo, sorted({rev for job in jobs for rev in job.revs}))
             causes = {rev: result["message"] for rev, result in found.items() if "error" in result}
-            deep = sorted({job.task.rev for job in jobs if job.task.history == "ancestors"} - causes.keys())
-            depths = self._channel.call("depths", repo=repo, revs=deep) if len(deep) > 1 else []
         except GitfsError as error:
-            causes, deep, depths = {job.task.rev: str(error) for job in jobs}, [], []
-        depth = dict(zip(deep, depths, strict=False))
+            causes = {job.task.rev: str(error) for job in jobs}
+        deep = sorted({job.task.rev for job in jobs if job.task.history == "ancestors"} - causes.keys())
+        depth = {}
+        if len(deep) > 1 and not self.cancelled.is_set():
+            with contextlib.suppress(GitfsError):  # it only orders the work: a damaged commit fails its own row
+                depth = dict(zip(deep, self._channel.call("depths", repo=repo, revs=deep), strict=True))
         prepared: dict[Task, bool] = {}
         for job in sorted(jobs, key=lambda job: depth.get(job.task.rev, 0)):
             if self.cancelled.is_set():
@@ -146,8 +171,8 @@ class Preparer:
 
 
 def prefetch(preparer: Preparer, rows: Iterable[Mapping[str, Any]], jobs: int, progress: bool) -> Report:
-    if jobs < 1:
-        raise InvalidInput("jobs is under 1; give the number of repos to fetch at once")
+    if not isinstance(jobs, int) or jobs < 1:
+        raise InvalidInput(f"jobs is {jobs!r}; give the number of repos to fetch at once, 1 or more")
     repos = preparer.plan(rows, report := Report())
     total = sum(map(len, repos.values()))
     with tqdm(total=total, unit="task", desc="prefetch", disable=None if progress else True) as bar:

@@ -1,0 +1,114 @@
+"""Look-ahead: the next step is prepared during this one."""
+
+import itertools
+import sys
+import threading
+
+import pytest
+
+import gitfs
+from tests.remote import Remote
+from tests.support import eventually, run
+from tests.task_rows import read_everything, rows_for, write_rows
+
+
+def collated(rows):
+    """As a torch DataLoader gives a batch."""
+    return {column: [row[column] for row in rows] for column in rows[0]}
+
+
+def test_each_batch_is_warm_when_it_is_yielded(host, fs):
+    batches = [rows_for(host.origin(), 2, files=200) for _ in range(2)]
+    for batch in fs.lookahead(batches, steps=0):
+        assert [read_everything(host, fs.mount_task(row)) < 15 for row in batch] == [True, True]
+    assert read_everything(host, fs.mount_task(rows_for(host.origin(), 1, files=200)[0])) > 100
+
+
+def test_the_next_batch_is_warmed_while_this_one_runs(own_host):
+    first, second = (rows_for(own_host.origin(), 1, files=200)[0] for _ in range(2))
+    fs, options = own_host.client(), {"history": "tip", "branch": "work"}
+    batches = fs.lookahead([first, second], **options)
+    fs.mount_task(next(batches), **options)
+    eventually(lambda: fs.status()["warm_bytes"])
+    assert read_everything(own_host, fs.mount_task(second, offline=True, **options)) < 15
+    assert fs.status()["warm_bytes"] == 0
+
+
+@pytest.mark.parametrize("shape", [lambda rows: rows[0], list, tuple, collated], ids=["row", "list", "tuple", "dict"])
+def test_batches_come_back_as_they_were_given(host, fs, shape):
+    rows = rows_for(host.origin(), 1) + rows_for(host.origin(), 1)
+    batches = [shape(rows), shape(rows[::-1])]
+    assert list(map(id, fs.lookahead(iter(batches)))) == list(map(id, batches))
+    assert [fs.mount_task(row, offline=True).commit for row in rows] == [row["base_commit"] for row in rows]
+
+
+@pytest.mark.parametrize("steps", [0, 1, 3])
+def test_it_reads_only_steps_ahead(fs, origin, steps):
+    (row,), read = rows_for(origin, 1), []
+    batches = fs.lookahead((read.append(number) or row for number in itertools.count()), steps)
+    assert read == []
+    for taken, _ in enumerate(itertools.islice(batches, 3), 1):
+        assert len(read) == taken + steps
+
+
+def test_leaving_early_waits_for_nothing_and_begins_nothing(host, origin, monkeypatch, tmp_path):
+    rows = [rows_for(one, 1)[0] for one in (origin, host.origin(), host.origin())]
+    host.client().prefetch(rows[:1])
+    with Remote(host.remote) as remote:
+        monkeypatch.setenv("GITFS_REMOTE", remote.url)
+        with remote.stalled():
+            for _ in host.client().lookahead(rows, steps=2):
+                eventually(lambda: remote.fetches)
+                break
+            script = "import gitfs, json, sys; kept = gitfs.Client().lookahead(map(json.loads, sys.stdin)); next(kept)"
+            run(sys.executable, "-c", script, input=write_rows(tmp_path, rows).read_bytes(), timeout=30)
+        eventually(lambda: not any(thread.name == "gitfs-prepare" for thread in threading.enumerate()))
+        assert set(remote.fetches) == {rows[1]["repo"]}
+
+
+def test_a_bad_row_is_logged_and_its_batch_still_comes(fs, origin, caplog):
+    (row,) = rows_for(origin, 1)
+    batches = [[row | {"instance_id": "dead", "repo": "test/dead"}, {"instance_id": "empty"}, row], [], None, [row]]
+    assert list(fs.lookahead(batches)) == batches
+    assert [message.partition(":")[0] for message in caplog.messages] == [
+        f"cannot prepare {name}" for name in ("dead", "empty", "a row")
+    ]
+    with pytest.raises(gitfs.NotFound):
+        fs.mount_task(batches[0][0])
+
+
+def test_the_sources_error_comes_after_its_batches(fs, origin):
+    def source():
+        yield from rows
+        raise KeyError("the loader failed")
+
+    rows, seen = rows_for(origin, 2), []
+    with pytest.raises(KeyError, match="the loader failed"):
+        for row in fs.lookahead(source(), steps=5):
+            seen.append(row)
+    assert seen == rows
+
+
+def test_other_columns_and_layers_are_prepared(host, fs, origin):
+    (row,) = rows_for(origin, 1, files=200)
+    fs.create_layer("ahead", from_dir=origin.path, base=f"{origin.name}@main")
+    options = {"columns": {"repo": "project"}, "layers": {origin.name: "ahead"}}
+    (row,) = fs.lookahead([{"project": origin.name, "base_commit": row["base_commit"]}], **options)
+    with fs.mount_task(row, **options) as box:
+        assert read_everything(host, box) < 15
+    list(fs.lookahead([row], **options))
+    fs.remove_layer("ahead")
+
+
+def test_past_the_budget_batches_come_cold(own_host, monkeypatch):
+    monkeypatch.setenv("GITFS_WARM_BUDGET", "100K")
+    rows, fs = [rows_for(own_host.origin(), 1, files=100)[0] for _ in range(3)], own_host.client()
+    for row in fs.lookahead(rows, steps=2):
+        assert 0 <= fs.status()["warm_bytes"] < 120 << 10
+        assert read_everything(own_host, fs.mount_task(row, offline=True)) > 50
+
+
+@pytest.mark.parametrize("steps", [-1, 0.5, "1", None])
+def test_bad_steps(fs, steps):
+    with pytest.raises(gitfs.InvalidInput, match="steps"):
+        fs.lookahead([], steps)
