@@ -6,7 +6,16 @@ from gitfs.cli import common
 from gitfs.cli.common import completer, json_option, root_option, sandbox_argument
 from gitfs.units import format_size
 
-SHOWN_COPIES = 10
+SHOWN = 10
+
+
+def _warn(message: str, lines: list[str]) -> None:
+    if lines:
+        click.echo(f"gitfs: warning: {message}", err=True)
+        for line in lines[:SHOWN]:
+            click.echo(f"  {common.printable(line)}", err=True)
+        if len(lines) > SHOWN:
+            click.echo(f"  and {len(lines) - SHOWN} more; see `gitfs layer list --json`", err=True)
 
 
 @click.group()
@@ -56,14 +65,16 @@ def layer() -> None:
 def create_layer(name: str, sandbox: str | None, from_dir: str | None, base: str | None, as_json: bool) -> None:
     """Keep what differs from the commit as NAME, for `mount --layer`."""
     made = common.client().create_layer(name, sandbox=sandbox, from_dir=from_dir, base=base)
-    if copies := list(made["copies"].items()):
-        click.echo(
-            f"gitfs: warning: {len(copies)} of its files are copies of tracked sources, and would show the "
-            "clean code beside a planted bug; remove them and make the layer again",
-            err=True,
-        )
-        for path, source in copies[:SHOWN_COPIES]:
-            click.echo(f"  {common.printable(path)} = {common.printable(source)}", err=True)
+    _warn(
+        "these files are copies of tracked sources, and would show the clean code beside a planted bug; "
+        "remove them and make the layer again",
+        [f"{path} = {source}" for path, source in made["copies"].items()],
+    )
+    _warn(
+        "these files name the directory that they were built in, and from any other path lead back to it; "
+        "build in a container, at the path where rollouts will have the sandbox bound",
+        made["anchored"],
+    )
     if as_json:
         common.print_json(made)
     else:

@@ -36,10 +36,9 @@ def copy_data(source: int, target: int, size: int) -> None:
 class Copier:
     """Copies all that an overlay's upper can hold. Subclasses leave things out, or change them."""
 
-    def __init__(self, target: Path, *, durable: bool = False) -> None:
+    def __init__(self, target: Path) -> None:
         self._target = os.fsencode(target)
-        self._durable = durable
-        self._linked: dict[tuple[int, int], bytes] = {}
+        self._linked: dict[tuple[int, int, int], bytes] = {}
         self._may_chown = os.geteuid() == 0
 
     def copy_tree(self, source: Path) -> None:
@@ -50,6 +49,7 @@ class Copier:
         status = lstat(source, name)
         if not status or not self.wants(source, name, status):
             return
+        inode = status.st_dev, status.st_ino, status.st_ctime_ns  # the number alone may be reused meanwhile
         # A running writer may remove it first.
         with contextlib.suppress(FileNotFoundError):
             if stat.S_ISDIR(status.st_mode):
@@ -58,12 +58,12 @@ class Copier:
                     os.mkdir(name, 0o700, dir_fd=target)
                     with opened(name, os.O_RDONLY, target) as copy:
                         self._directory(origin, copy, path + b"/")
-            elif first := self._linked.get((status.st_dev, status.st_ino)):
-                os.link(self._target + b"/" + first, name, dst_dir_fd=target, follow_symlinks=False)
+            elif first := self._linked.get(inode):
+                self._link(first, target, name)
             else:
                 self._leaf(source, target, name, status)
                 if status.st_nlink > 1 and not stat.S_ISCHR(status.st_mode):  # whiteouts share an inode
-                    self._linked[status.st_dev, status.st_ino] = path
+                    self._linked[inode] = path
 
     def wants(self, parent: int, name: bytes, status: os.stat_result) -> bool:
         return True
@@ -84,9 +84,18 @@ class Copier:
 
     def _directory(self, origin: int, copy: int, prefix: bytes) -> None:
         status, attributes = os.fstat(origin), self.attributes(origin)
-        for name in names(origin):
+        for name in dict.fromkeys(names(origin)):  # a name that is removed and made again can be listed twice
             self.copy_entry(origin, copy, name, prefix + name)
         self._finish(copy, status, attributes)
+
+    def _link(self, first: bytes, target: int, name: bytes) -> None:
+        """Walks down to the first name, whose whole path may be longer than the kernel takes."""
+        *folders, last = first.split(b"/")
+        with contextlib.ExitStack() as stack:
+            parent = stack.enter_context(opened(self._target, os.O_PATH))
+            for folder in folders:
+                parent = stack.enter_context(opened(folder, os.O_PATH, parent))
+            os.link(last, name, src_dir_fd=parent, dst_dir_fd=target, follow_symlinks=False)
 
     def _leaf(self, source: int, target: int, name: bytes, status: os.stat_result) -> None:
         if stat.S_ISREG(status.st_mode):
@@ -97,7 +106,11 @@ class Copier:
                 self._finish(copy, status, attributes)
             return
         if stat.S_ISLNK(status.st_mode):
-            os.symlink(os.readlink(name, dir_fd=source), name, dir_fd=target)
+            try:
+                text = os.readlink(name, dir_fd=source)
+            except OSError as error:  # EINVAL: it is a link no more, which counts as gone
+                raise FileNotFoundError(name) if error.errno == errno.EINVAL else error from None
+            os.symlink(text, name, dir_fd=target)
         else:
             os.mknod(name, status.st_mode, status.st_rdev, dir_fd=target)
             os.chmod(name, stat.S_IMODE(status.st_mode), dir_fd=target)
@@ -112,5 +125,3 @@ class Copier:
             os.setxattr(copy, name, value)
         os.chmod(copy, stat.S_IMODE(status.st_mode))
         os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
-        if self._durable:
-            os.fsync(copy)

@@ -2,16 +2,38 @@
 
 import contextlib
 import errno
+import itertools
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gitfs.errors import Busy, GitfsError, NotFound
-from gitfs.files import fsync, read_record, scratch, write_record
+from gitfs import linux
+from gitfs.errors import Busy, GitfsError, HostError, NotFound
+from gitfs.files import fsync, opened, read_record, scratch, write_record
 from gitfs.names import check_name
 
 RECORD = "record.json"
+FEW_FILES = 256
+
+
+def sync_tree(folder: Path) -> None:
+    """Syncing the whole disk waits for every other writer, so it is only for trees with many files."""
+
+    def synced(parent: int) -> Iterator[str]:
+        for name in os.listdir(parent):
+            mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
+            if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
+                with opened(name, os.O_RDONLY, parent) as fd:
+                    os.fsync(fd)
+                    yield name
+                    yield from synced(fd) if stat.S_ISDIR(mode) else ()
+
+    with opened(folder, os.O_RDONLY) as root:
+        if len(list(itertools.islice(synced(root), FEW_FILES))) == FEW_FILES:
+            linux.check(linux.libc.syncfs(root))
+        os.fsync(root)
 
 
 class Shelf:
@@ -27,6 +49,8 @@ class Shelf:
         try:
             return read_record(self.folder(name) / RECORD) | {"name": name}
         except FileNotFoundError:
+            if self.folder(name).exists():
+                raise HostError(f"{self.kind} {name} has lost its record; run `gitfs {self.kind} rm {name}`") from None
             raise NotFound(f"there is no {self.kind} {name}; see `gitfs {self.kind} list`") from None
 
     def all(self) -> list[dict[str, Any]]:
@@ -51,8 +75,8 @@ class Shelf:
         """A folder to fill. `record` is written at the end, so the caller may add to it."""
         with scratch(self._tmp) as folder:
             yield folder
-            write_record(folder / RECORD, record)
-            fsync(folder)
+            write_record(folder / RECORD, record, durable=False)
+            sync_tree(folder)
             try:
                 os.rename(folder, self.folder(name))
             except OSError as error:
@@ -62,3 +86,4 @@ class Shelf:
     def remove(self, name: str) -> None:
         with scratch(self._tmp) as trash:
             os.rename(self.folder(name), trash / name)
+            fsync(self.path)  # or a power cut could bring it back with some of its files gone

@@ -18,13 +18,15 @@ from gitfs.sandbox import layers
 from gitfs.sandbox.copy import Copier
 from gitfs.sandbox.shelf import Shelf
 
+SETTLE_SECONDS = 20  # for the warming and unmounting that a released sandbox leaves in hand
 _PUBLIC = ("name", "repo", "commit", "uid", "created", "size")
+_PUBLIC_OF_LAYERS = ("files", "directories", "copies", "anchored")
 
 
 def _describe(record: dict[str, Any]) -> dict[str, Any]:
     found = {key: record[key] for key in _PUBLIC}
     if "edits" in record:
-        found |= {"files": record["files"], "edits": sorted(record["edits"]), "copies": record["copies"]}
+        found |= {key: record[key] for key in _PUBLIC_OF_LAYERS} | {"edits": sorted(record["edits"])}
     return found
 
 
@@ -51,7 +53,7 @@ class ShelfApi(Api):
                 record |= {key: getattr(box.record, key) for key in ("view", "repo", "commit", "fault")}
                 with shelf.adding(name, record) as folder:
                     (folder / "upper").mkdir()
-                    Copier(folder / "upper", durable=True).copy_tree(box.disk.upper)
+                    Copier(folder / "upper").copy_tree(box.disk.upper)
                     fsync(*views.files(views[box.record.view]))
                     record["size"] = disk_usage(folder)
                 views.pin(box.record.view)
@@ -99,7 +101,8 @@ class ShelfApi(Api):
         with self._sandboxes.holding(caller, sandbox) as box, self._sandboxes.root(box) as root:
             self._services.monitor.check(box)
             view = self._services.views[box.record.view]
-            return self._capture(caller, id, name, view.repo, box.record.commit, root, (view.uid, view.gid))
+            source = layers.Source(root, box.record.path, (view.uid, view.gid))
+            return self._capture(caller, id, name, view.repo, box.record.commit, source)
 
     def layer_from_dir(
         self,
@@ -113,9 +116,9 @@ class ShelfApi(Api):
         env: dict[str, str],
     ) -> dict[str, Any]:
         self._services.layers.made_by(name, id)
-        with self._states.holding(repo), self._readable(caller, os.path.join("/", path)) as source:
+        with self._states.holding(repo), self._readable(caller, os.path.join("/", path)) as fd:
             commit = self._store.resolve(repo, rev, self._access(caller, remote, env))
-            return self._capture(caller, id, name, repo, commit, source, self._owner(caller, None))
+            return self._capture(caller, id, name, repo, commit, layers.Source(fd, path, self._owner(caller, None)))
 
     @contextlib.contextmanager
     def _readable(self, caller: Caller, path: str) -> Iterator[int]:
@@ -125,15 +128,7 @@ class ShelfApi(Api):
             if user := caller.user:
                 source = str(stack.enter_context(scratch(self._services.layout.staging)))
                 os.chown(source, user.uid, user.gid)
-                copy = [
-                    "cp",
-                    "-dR",
-                    "--preserve=mode,timestamps,links",
-                    "--reflink=auto",
-                    "--",
-                    f"{path}/.",
-                    source,
-                ]
+                copy = ["cp", "-dR", "--preserve=mode,timestamps,links", "--reflink=auto", "--", f"{path}/.", source]
                 if (result := subprocess.run([*user.command(), *copy], capture_output=True, env={})).returncode:
                     why = os.fsdecode(result.stderr).partition("\n")[0]
                     raise Denied(f"cannot import {path!r}: {why}; give a directory that you can read")
@@ -152,8 +147,7 @@ class ShelfApi(Api):
         name: str,
         repo: str,
         commit: str,
-        source: int,
-        owner: tuple[int, int],
+        source: layers.Source,
     ) -> dict[str, Any]:
         shelf, record = self._services.layers, self._stamp(caller, request)
         with self._sandboxes.claiming(f"layer {name}"):
@@ -162,7 +156,7 @@ class ShelfApi(Api):
                     raise InvalidInput("another layer has this request's id; use gitfs.Client")
                 with shelf.adding(name, record) as folder:
                     tmp = self._services.layout.tmp
-                    record |= layers.capture(self._store.open(repo), commit, source, owner, folder, tmp)
+                    record |= layers.capture(self._store.open(repo), commit, source, folder, tmp)
             return _describe(shelf.get(name))
 
     def layers(self, caller: Caller) -> list[dict[str, Any]]:
@@ -170,8 +164,26 @@ class ShelfApi(Api):
 
     def remove_layer(self, caller: Caller, name: str) -> None:
         with self._sandboxes.claiming(f"layer {name}"):
-            record = self._removable(caller, self._services.layers, name)
+            layer = self._removable(caller, self._services.layers, name).get("id", "")
             self._services.monitor.end_unlinked()
-            self._sandboxes.reaper.reap()
-            self._services.warming.drop_holds(lambda view: view.layer == record.get("id", ""))
-            self._states.remove_layer(name, record.get("id"))
+            deadline = time.monotonic() + SETTLE_SECONDS
+            while True:
+                self._check_unused(name, layer)
+                self._sandboxes.reaper.reap()
+                self._services.warming.drop_holds(lambda view: view.layer == layer)
+                try:
+                    return self._states.remove_layer(name, layer)
+                except Busy:
+                    if time.monotonic() > deadline:
+                        raise Busy(
+                            f"layer {name} is in use by a prefetch, or by a process that is still inside "
+                            "a released sandbox; end that, and try again"
+                        ) from None
+                time.sleep(0.05)
+
+    def _check_unused(self, name: str, layer: str) -> None:
+        views = {view.id for view in self._services.views.all() if view.layer == layer}
+        users = [f"sandbox {box.record.id}" for box in self._sandboxes.all() if box.record.view in views]
+        users += [f"snapshot {found['name']}" for found in self._services.snapshots.all() if found["view"] in views]
+        if users:
+            raise Busy(f"layer {name} is in use by {users[0]}; release its sandboxes and remove its snapshots first")
