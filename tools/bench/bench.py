@@ -11,12 +11,13 @@ from tools.bench.host import Host
 from tools.bench.inputs import Inputs
 from tools.bench.timing import Samples, git, run, take_turns
 
+RG = ("rg", "--no-config", "-n")
 PATTERN = r"def get_\w+\("
 FIRST_FILE = "README.rst"
 
 
 def rg(folder: Path, pattern: str = PATTERN) -> bytes:
-    return run("rg", "--no-config", "-n", pattern, ".", cwd=folder)
+    return run(*RG, pattern, ".", cwd=folder)
 
 
 def first_byte(folder: Path, name: str = FIRST_FILE) -> bytes:

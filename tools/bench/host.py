@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,13 +56,15 @@ def with_descendants(pids: Iterable[int]) -> set[int]:
 
 
 class Host:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, prefix: Sequence[str] = ()) -> None:
+        """`prefix` goes before each command, to run it as another user."""
         self.root = root
+        self._prefix = prefix
         self.layout = Layout(root)
         self.fs = gitfs.Client(root)
 
     def cli(self, *arguments: object) -> bytes:
-        return run(*GITFS, "--root", self.root, *arguments)
+        return run(*self._prefix, *GITFS, "--root", self.root, *arguments)
 
     def requests(self) -> int:
         return self.fs.status()["fuse_requests"]
@@ -101,7 +103,7 @@ class Host:
             self.cli("daemon", "stop")
 
 
-def _processes_in(folder: Path) -> list[int]:
+def processes_in(folder: Path) -> list[int]:
     """The gitfs processes whose root is below `folder`, found without asking any of them."""
     found = []
     for pid in filter(str.isdigit, os.listdir("/proc")):
@@ -114,12 +116,12 @@ def _processes_in(folder: Path) -> list[int]:
 
 def tear_down(folder: Path) -> None:
     """End the roots in a section's folder, by force if they will not stop, and delete it."""
-    if _processes_in(folder):
+    if processes_in(folder):
         for socket in folder.glob("*/socket"):
             with contextlib.suppress(Failed, subprocess.TimeoutExpired):
                 for command in (("umount", "--all"), ("daemon", "stop")):
                     run(*GITFS, "--root", socket.parent, *command, timeout=60)
-    while pids := _processes_in(folder):
+    while pids := processes_in(folder):
         for number in (signal.SIGSTOP, signal.SIGKILL):  # stopped first, so that none can restart another
             for pid in pids:
                 with contextlib.suppress(ProcessLookupError):

@@ -104,7 +104,7 @@ class Inputs:
         def make(path: Path) -> None:
             git(path.parent, "clone", "-q", "--bare", self.django().mirror, path)
             generate.fast_import(path, generate.variants(self.checkout(), "sibling", SIBLINGS, 3))
-            distant = generate.variants(self.checkout(), "distant", self.size(100, 10), DISTANT_CHANGES)
+            distant = generate.variants(self.checkout(), "distant", self.size(100, 20), DISTANT_CHANGES)
             generate.fast_import(path, distant)
 
         return self._bare(f"{self.django().mirror.stem}-variants", make)

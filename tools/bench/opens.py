@@ -22,7 +22,7 @@ def files_opened(checkout: Path, action: Callable[[], object]) -> set[str]:
         while queue.read(1 << 16):  # the walk's own
             pass
         action()
-        events = queue.readall() or b""
+        events = b"".join(iter(lambda: queue.read(1 << 16), None))
     found, at = set(), 0
     while at < len(events):
         watch, mask, _, length = EVENT.unpack_from(events, at)

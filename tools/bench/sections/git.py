@@ -39,7 +39,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     release = "main" if inputs.quick else "sympy-1.12"
     chain = git(sympy.mirror, "rev-list", "--first-parent", release).decode().split()
     nearby, commit = chain[0], chain[20]
-    step = inputs.size(200, 10)
+    step = inputs.size(200, 1)
     subjects = [
         Subject(title, repo, rev, others, file, peers.warm_clone(repo.mirror, bench.path(), rev))
         for title, repo, rev, others, file in (
