@@ -55,6 +55,7 @@ def is_sha(text: str) -> bool:
 
 def redact(text: str) -> str:
     """Text without the credentials or query of any URL in it."""
+    text = re.sub(r"(://)[^/\s:@\[]*:(?!\d*/)[^\s']*?@(?=[^/\s@]*(/|\s|$))", r"\1", text)  # a password may hold a /
     text = re.sub(r"(://)[^/\s]*@", r"\1", text)
     return re.sub(r"(://[^\s?]*)\?[^\s']*", r"\1", text)
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 from collections.abc import Collection
 from pathlib import Path
 
+from gitfs.errors import InvalidInput
 from gitfs.files import fd_path, opened, scratch
-from gitfs.sandbox.changes import Changes
+from gitfs.sandbox.changes import Changes, limit_cpu, too_costly
 from gitfs.store import git
 from gitfs.store.repo import Repo
 
@@ -33,26 +35,21 @@ class _Unignored(Changes):
     def _is_ignored(self, path: bytes) -> bool:
         """Asked name by name, so that an ignored directory is never entered."""
         if not self._judge:
-            command = [
-                git.program(),
-                "check-ignore",
-                "--no-index",
-                "--stdin",
-                "-z",
-                "--verbose",
-                "--non-matching",
-            ]
+            command = [git.program(), "check-ignore", "--no-index", "--stdin", "-z", "--verbose", "--non-matching"]
             pipe = subprocess.PIPE
             process = subprocess.Popen(
                 command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=self.env, cwd=self.work
             )
             self._judge = self._stack.enter_context(process)
+            limit_cpu(process.pid)
         assert self._judge.stdin and self._judge.stdout
         self._judge.stdin.write(b"./" + path + b"\0")
         self._judge.stdin.flush()
         answer = b""
         while answer.count(b"\0") < 4:
             if not (more := os.read(self._judge.stdout.fileno(), 1 << 16)):
+                if self._judge.wait() < 0:
+                    raise too_costly()
                 raise git.GitFailed(f"git could not check {os.fsdecode(path)!r} against .gitignore; rename it")
             answer += more
         return answer.split(b"\0")[2][:1] not in (b"", b"!")
@@ -61,7 +58,11 @@ class _Unignored(Changes):
 def diff(repo: Repo, tree: bytes, root: int, upper: Path, layer: Collection[bytes], tmp: Path, form: str) -> bytes:
     """`root` is the sandbox's mount, `tree` its starting state, and `layer` the paths that its layer adds."""
     with scratch(tmp) as folder, contextlib.ExitStack() as stack:
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)  # sooner done than a process is started
         changes = _Unignored(repo, folder, layer, stack)
-        with opened(fd_path(root), os.O_RDONLY) as merged, opened(upper, os.O_RDONLY) as written:
-            changes.scan(merged, written, repo.tree(tree))
-        return changes.diff(*FORMS[form])
+        try:
+            with opened(fd_path(root), os.O_RDONLY) as merged, opened(upper, os.O_RDONLY) as written:
+                changes.scan(merged, written, repo.tree(tree))
+        except PermissionError:
+            raise InvalidInput("a directory of the sandbox is unreadable; run `chmod -R u+rX` on it") from None
+        return changes.patch(*FORMS[form])

@@ -1,5 +1,9 @@
 """Commits that gitfs makes: a patched starting state, and a layer's edits on top of a task."""
 
+import codecs
+import contextlib
+import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -28,26 +32,64 @@ def _commit(repo: Repo, base: str, tmp: Path, edit: Callable[[dict[str, str]], o
 def patched(repo: Repo, commit: str, patch: bytes, tmp: Path) -> str:
     """`commit` with `patch` applied, as a commit with no parent."""
 
-    def run(env: dict[str, str], text: bytes) -> None:
-        git(repo.path, "apply", "--cached", "--whitespace=nowarn", stdin=text, env=env)
-
     def apply(env: dict[str, str]) -> None:
-        text = patch.removeprefix(b"\xef\xbb\xbf")
-        if text.startswith((b"\xff\xfe", b"\xfe\xff")):  # as PowerShell redirects
-            text = text.decode("utf-16", errors="replace").encode()
-        if not text.endswith(b"\n"):
-            text += b"\n"
-        if text.count(b"\n") == text.count(b"\r\n"):  # git's own lines end in CRLF: the file was converted
-            text = text.replace(b"\r\n", b"\n")
-        try:
-            if text.strip():
-                run(env, text)
-        except GitFailed as error:
-            raise InvalidInput(
-                f"the patch does not apply to {repo.name}@{commit[:12]}: {error}; make it against that commit"
-            ) from None
+        reasons = []
+        for text in _readings(patch):
+            try:
+                return _apply(repo, text, env, tmp)
+            except GitFailed as error:
+                reasons.append(error)
+        if reasons:
+            where = f"{repo.name}@{commit[:12]}"
+            raise InvalidInput(f"the patch does not apply to {where}: {reasons[0]}; make it against that commit")
+        return None
 
     return _commit(repo, commit, tmp, apply, "-m", "Initial commit")
+
+
+def _readings(patch: bytes) -> list[bytes]:
+    """What the file may have held before an editor or a shell saved it, likeliest first."""
+    text = patch.removeprefix(codecs.BOM_UTF8)
+    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell redirects
+        text = text.decode("utf-16", errors="replace").encode()
+    if not text.strip():
+        return []
+    # Git's own lines end in CRLF only if the whole file was converted. Its other lines may have done so before.
+    converted = text.count(b"\n") == text.count(b"\r\n") > 0
+    if not text.endswith(b"\n"):
+        text += b"\r\n" if converted else b"\n"
+    return [text.replace(b"\r\n", b"\n"), text] if converted else [text]
+
+
+def _apply(repo: Repo, patch: bytes, env: dict[str, str], tmp: Path) -> None:
+    """Apply to the index. A patch with CRLF may be of checked-out files, so `.gitattributes` has its say first."""
+    if b"\r\n" in patch and b"Subproject commit " not in patch:  # only an index holds a submodule's commit
+        with contextlib.suppress(GitFailed), scratch(tmp) as work:
+            return _apply_and_add(repo, patch, env | {"GIT_WORK_TREE": str(work)}, work)
+    git(repo.path, "apply", "--cached", "--whitespace=nowarn", stdin=patch, env=env)
+    return None
+
+
+def _apply_and_add(repo: Repo, patch: bytes, env: dict[str, str], work: Path) -> None:
+    """`git apply` then `git add`, in a checkout of only the files that they read."""
+
+    def run(*arguments: str, stdin: bytes = patch) -> bytes:
+        return git(repo.path, *arguments, stdin=stdin, env=env, cwd=work)
+
+    counts = run("apply", "--numstat", "-z") + run("apply", "--numstat", "-z", "--reverse")  # new names, then old
+    touched = {line.split(b"\t", 2)[2] for line in counts.split(b"\0")[:-1]}
+    tracked = run("ls-files", "-z", stdin=b"").split(b"\0")
+    # With what is above or below a touched path, git sees a file and a directory collide.
+    above = {path[: match.start()] for path in touched for match in re.finditer(b"/|$", path)}
+    below = tuple(path + b"/" for path in touched)
+    needed = [
+        path
+        for path in tracked
+        if path in above or path.startswith(below) or os.path.basename(path) == b".gitattributes"
+    ]
+    run("checkout-index", "-z", "--stdin", stdin=b"\0".join(needed))
+    run("apply", "--whitespace=nowarn")
+    run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=b"\0".join(sorted(touched)))
 
 
 def edited(repo: Repo, commit: str, edits: Mapping[bytes, Entry | None], tmp: Path) -> str:

@@ -1,10 +1,11 @@
 """Real git, with nothing of the host's configuration."""
 
 import errno
+import functools
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -23,7 +24,12 @@ _CLEAN = {
 class GitFailed(GitfsError):
     """Git exited with an error; the message is git's reason."""
 
+    def __init__(self, why: str, status: int = 1) -> None:
+        super().__init__(why)
+        self.status = status
 
+
+@functools.cache
 def program() -> str:
     if path := shutil.which("git"):
         return path
@@ -32,6 +38,21 @@ def program() -> str:
 
 def environment(git_dir: Path, extra: Mapping[str, str] | None = None) -> dict[str, str]:
     return {**_CLEAN, "GIT_DIR": str(git_dir), **(extra or {})}
+
+
+def settings(values: Iterable[tuple[str, str]], first: int = 0) -> dict[str, str]:
+    """Configuration as environment variables, after `first` that are there already."""
+    env: dict[str, str] = {}
+    for index, (key, value) in enumerate(values, first):
+        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value, "GIT_CONFIG_COUNT": str(index + 1)}
+    return env
+
+
+def scratch_objects(git_dir: Path, folder: Path) -> dict[str, str]:
+    """Variables with which git reads the repository's objects, but writes its own in `folder`."""
+    (folder / "info").mkdir(parents=True)
+    (folder / "info/alternates").write_bytes(os.fsencode(git_dir / "objects"))
+    return {"GIT_OBJECT_DIRECTORY": str(folder)}
 
 
 def reason(stderr: bytes) -> str:
@@ -51,25 +72,28 @@ def git(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     background: bool = False,
+    started: Callable[[int], object] = lambda pid: None,
 ) -> bytes:
-    result = subprocess.run(
+    with subprocess.Popen(
         [*(["nice", "-n19"] if background else []), program(), *arguments],
-        input=stdin,
+        stdin=subprocess.PIPE,
         stdout=stdout or subprocess.PIPE,
         stderr=subprocess.PIPE,
         env=environment(git_dir, env),
         cwd=cwd or git_dir,
-    )
-    if result.returncode:
-        raise GitFailed(reason(result.stderr))
-    return result.stdout or b""
+    ) as process:
+        started(process.pid)
+        output, complaint = process.communicate(stdin)
+    if process.returncode:
+        raise GitFailed(reason(complaint), process.returncode)
+    return output or b""
 
 
 def init(path: Path) -> None:
     """Make an empty bare repository that never prunes, so no force-push takes an object from a view."""
     (path / "objects/pack").mkdir(parents=True)
     (path / "refs").mkdir()
-    (path / "HEAD").write_text("ref: refs/gitfs/HEAD\n")
+    (path / "HEAD").write_text("ref: refs/heads/main\n")
     (path / "config").write_text(
         "[core]\n\trepositoryformatversion = 0\n\tbare = true\n\tfsync = objects,derived-metadata\n"
         "[gc]\n\tauto = 0\n\tpruneExpire = never\n[maintenance]\n\tauto = false\n"

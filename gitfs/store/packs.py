@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gitfs.store.cache import Cache
-from gitfs.store.git import git
+from gitfs.store.git import git, scratch_objects
 from gitfs.store.repo import Damaged, Repo
-from gitfs.store.store import shallow_boundary
+from gitfs.store.settle import shallow_boundary
 
 # Ancestors are cut along the first-parent chain, at multiples of these depths, so commits share packs.
 RUN, STEPS = 2048, (256, 32)
@@ -131,14 +131,12 @@ class Packer:
         def make(result: Path) -> None:
             flags = ["-q", "--delta-base-offset", "--compression=1", "--threads=1", "--no-use-bitmap-index"]
             # Git writes its temporary files in the object folder, which must be on the cache's disk.
-            objects = result.with_name("objects")
-            (objects / "info").mkdir(parents=True)
-            (objects / "info/alternates").write_bytes(os.fsencode(self._repo.path / "objects"))
+            env = scratch_objects(self._repo.path, result.with_name("objects"))
             name = git(
                 self._repo.path,
                 *("-c", "core.fsync=none", "pack-objects", *flags, *options, str(result)),
                 stdin=stdin,
-                env={"GIT_OBJECT_DIRECTORY": str(objects)},
+                env=env,
                 background=self._background,
             )
             stem = f"{result}-{name.decode().strip()}"

@@ -147,7 +147,7 @@ class Repo:
         try:
             return git(self.path, "rev-parse", "--verify", f"{name}^{{commit}}{suffix}").decode().strip()
         except GitFailed as error:
-            if "is ambiguous" in str(error):
+            if re.search("short (object ID|SHA1) .* is ambiguous", str(error)):
                 raise InvalidInput(f"{name} matches several objects in {self.name}; give more digits") from None
             if "corrupt" in str(error) or "does not match index" in str(error):
                 raise Damaged(f"{self.name} is damaged ({error}); run `gitfs fsck`") from None

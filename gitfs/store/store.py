@@ -2,22 +2,22 @@
 
 import contextlib
 import functools
-import hashlib
 import os
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pygit2
 
-from gitfs.errors import Denied, FetchError, GitfsError, NotFound
-from gitfs.files import locked, read_record, remove_tree, scratch, write_record
+from gitfs.errors import Denied, FetchError, GitfsError, InvalidInput, NotFound
+from gitfs.files import locked, read_record, scratch, write_record
+from gitfs.logs import log
 from gitfs.names import check_repo, is_sha, redact, split_rev
-from gitfs.store import git, transport
+from gitfs.store import git, settle, transport
 from gitfs.store.repo import Damaged, Repo
-from gitfs.store.transport import Access
+from gitfs.store.transport import Access, User
 
 # The pattern makes HEAD optional: bundles often have none.
 _REFS = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", "+HEAD*:refs/gitfs/HEAD*"]
@@ -28,13 +28,22 @@ def folder_name(repo: str) -> str:
     return check_repo(repo).replace("/", "%") + ".git"
 
 
+class _Update(NamedTuple):
+    """The last fetch of a repo's branches and tags."""
+
+    source: str
+    user: User | None
+    answers_until: float  # it serves those who asked before this
+    error: GitfsError | None
+
+
 class Store:
     def __init__(self, path: Path, staging: Path, shared: Path | None = None) -> None:
         self.path = path
         self._staging = staging
         self._shared = shared
         self._open = functools.lru_cache(32)(lambda name: Repo(name, path / folder_name(name)))
-        self._updates: dict[str, tuple[float, Access, GitfsError | None]] = {}
+        self._updates: dict[str, _Update] = {}
         self._stamps: dict[str, str] = {}
         self._resolved: dict[tuple[str, str], str] = {}  # replaced after each change to the store
 
@@ -56,7 +65,12 @@ class Store:
     def source(self, name: str, access: Access) -> str:
         if not self.has(name) or not (source := self.record(name)["source"]):
             return access.remote.replace("{repo}", name)
-        return redact(source) if self._is_guest(name, access) else str(source)  # a token is never lent
+        lent = self._is_guest(name, access) and not source.startswith("ssh://")
+        return redact(source) if lent else str(source)  # a token is never lent
+
+    def has_own_source(self, name: str) -> bool:
+        """Whether the repo was added from a URL or a path, so that its name may mean another repo elsewhere."""
+        return self.has(name) and bool(self.record(name)["source"])
 
     def _is_guest(self, name: str, access: Access) -> bool:
         """Whether another user added the repo. A guest may add commits to it, but not move its refs."""
@@ -92,28 +106,33 @@ class Store:
     def export(self, name: str, file: IO[bytes]) -> None:
         """Write the repo as a bundle, with the commits that were fetched by SHA."""
         with self.lock(name):
+            if settle.shallow_boundary(self.open(name).path):
+                raise InvalidInput(f"{name} is shallow, which a bundle cannot hold; fetch it from a full clone")
             refs = ("--branches", "--tags", "--glob=refs/gitfs/keep/*", "HEAD")
             git.git(self.open(name).path, "bundle", "create", "-q", "-", "--ignore-missing", *refs, stdout=file)
 
     def refetch(self, name: str, into: Path, access: Access) -> "Store":
-        """A second store with a new copy of the repo, from where this one got it."""
+        """A second store with a new copy of the repo, from where this one got it, if that is still there."""
         record, other = self.record(name), Store(into, self._staging, self._shared)
-        other.fetch(name, record["source"] or record.get("bundle"), access)
+        bundle = record["bundle"] if os.path.isfile(record.get("bundle", "")) else None
+        other.fetch(name, record["source"] or bundle, access)
         return other
 
     def fetch(self, name: str, source: str | None, access: Access) -> None:
         """Add or update a repo. A `source` other than a bundle is remembered for later fetches."""
         asked = time.monotonic()
         with self.lock(name) as lock:
+            if source is None and self._from_shared(name, access, lock):
+                return
             if self._is_guest(name, access):
                 raise Denied(f"{name} was added by another user; ask them to fetch it, or use another --name")
             if source is None:
-                if not (self._from_shared(name, access, lock) and not self.record(name)["source"]):
-                    self._update(name, access, lock, asked)
-                return
-            bundle = os.path.isfile(source)
-            with self._writing(name, access, **{"bundle" if bundle else "source": source}) as path:
-                self._pull(path, source, [*_REFS, _KEPT if bundle else "--prune"], access, lock)
+                self._update(name, self.source(name, access), access, lock, asked)
+            elif os.path.isfile(source):
+                with self._writing(name, access, bundle=source) as path:
+                    self._pull(path, source, [*_REFS, _KEPT], access, lock)
+            else:
+                self._update(name, source, access, lock, asked, remember=True)
 
     def resolve(self, name: str, rev: str, access: Access) -> str:
         resolved = self._resolved
@@ -142,6 +161,9 @@ class Store:
                     found[rev] = error
             return [rev for rev in revs if rev not in found]
 
+        def missing_shas() -> list[str]:
+            return sorted({sha.lower() for rev in missing() if is_sha(sha := split_rev(rev)[0])})
+
         if not missing():
             return found
         with self.lock(name) as lock:
@@ -149,10 +171,10 @@ class Store:
                 self._from_shared(name, access, lock)
             if missing() and not access.offline:
                 try:
+                    source = self.source(name, access)
                     if not self._is_guest(name, access):
-                        self._update(name, access, lock, asked)
-                    shas = sorted({sha.lower() for rev in missing() if is_sha(sha := split_rev(rev)[0])})
-                    self._fetch_commits(name, shas, access, lock)
+                        self._update(name, source, access, lock, asked)
+                    self._fetch_commits(name, source, missing_shas(), access, lock)
                 except (NotFound, FetchError) as error:
                     for rev in missing():
                         cause = f"{name} has no revision {rev} in the store, and gitfs " * self.has(name)
@@ -163,41 +185,47 @@ class Store:
             found[rev] = NotFound(f"{what}; {cure}")
         return found
 
-    def _update(self, name: str, access: Access, lock: int, asked: float) -> None:
-        """Fetch branches and tags, unless a like caller's fetch ended while this one waited for the lock."""
-        ended, other, error = self._updates.get(name, (0.0, access, None))
-        if ended < asked or (other.remote, other.user) != (access.remote, access.user):
-            error = None
+    def _update(self, name: str, source: str, access: Access, lock: int, asked: float, remember: bool = False) -> None:
+        """Fetch branches and tags, unless a like caller's fetch began, or failed, while this one waited its turn."""
+        last = self._updates.get(name)
+        if not last or last.answers_until < asked or (last.source, last.user) != (source, access.user):
+            began = time.monotonic()
             try:
-                with self._writing(name, access) as path:
-                    self._pull(path, self.source(name, access), [*_REFS, "--prune"], access, lock)
-            except (NotFound, FetchError) as failure:
-                error = failure
-            self._updates[name] = (time.monotonic(), Access(access.remote, user=access.user), error)
-        if error:
-            raise error
+                with self._writing(name, access, **({"source": source} if remember else {})) as path:
+                    self._pull(path, source, [*_REFS, "--prune"], access, lock)
+                last = _Update(source, access.user, began, None)
+            except (NotFound, FetchError) as error:
+                last = _Update(source, access.user, time.monotonic(), error)
+            self._updates[name] = last
+        if last.error:
+            raise last.error
 
-    def _fetch_commits(self, name: str, shas: list[str], access: Access, lock: int) -> None:
+    def _fetch_commits(self, name: str, source: str, shas: list[str], access: Access, lock: int) -> None:
         """Fetch commits that no branch holds. One unknown SHA fails a whole trip, so a failed one is halved."""
         if not shas:
             return
-        source = self.source(name, access)
         try:
             with self._writing(name, access) as path:
                 self._pull(path, source, [f"+{sha}:refs/gitfs/keep/{sha}" for sha in shas], access, lock)
         except NotFound:
             if half := len(shas) // 2:
-                self._fetch_commits(name, shas[:half], access, lock)
-                self._fetch_commits(name, shas[half:], access, lock)
+                self._fetch_commits(name, source, shas[:half], access, lock)
+                self._fetch_commits(name, source, shas[half:], access, lock)
 
     def _from_shared(self, name: str, access: Access, lock: int) -> bool:
         """Copy a repo from the shared store, so that no running sandbox depends on the network share."""
-        if not self._shared or not (source := self._shared / folder_name(name)).is_dir():
+        if not self._shared or self.has_own_source(name):
+            return False
+        if not os.path.isdir(source := self._shared / folder_name(name)):
             return False
         serve = shlex.join([git.program(), "-c", "safe.directory=*", "upload-pack"])
-        with self._writing(name, Access(access.remote)) as path:
-            ours = Access(access.remote, git.environment(path), progress=access.progress)
-            self._pull(path, str(source), [f"--upload-pack={serve}", *_REFS, _KEPT], ours, lock)
+        try:
+            with self._writing(name, Access(access.remote)) as path:
+                ours = Access(access.remote, git.environment(path), progress=access.progress)
+                self._pull(path, str(source), [f"--upload-pack={serve}", *_REFS, _KEPT], ours, lock)
+        except (NotFound, FetchError) as error:  # the remote may still have it
+            log("warning", "cannot read the shared store", repo=name, why=error)
+            return False
         return True
 
     def _pull(self, path: Path, source: str, arguments: list[str], access: Access, lock: int) -> None:
@@ -211,47 +239,21 @@ class Store:
         with contextlib.ExitStack() as stack:
             if final.is_dir():
                 path, record = final, self.record(name)
-                _remove_debris(path)
-                stack.callback(_remove_debris, path)
+                settle.remove_debris(path)
+                stack.callback(settle.remove_debris, path)
             else:
                 path = stack.enter_context(scratch(self.path))
                 path.chmod(0o755)
                 git.init(path)
                 record = {"source": None, "uid": access.user.uid if access.user else os.geteuid()}
-            yield path
-            stamp = _finish(path, name)
+            tips = set(settle.read_refs(path).values()) if path == final else set()
+            try:
+                yield path
+            finally:  # a fetch that fails may have moved some refs
+                self._resolved = {}
+            stamp = settle.finish(path, name, tips)
             write_record(path / "gitfs.json", record | origin | {"stamp": stamp})
             if path != final:
                 os.rename(path, final)
             self._stamps[name] = stamp
             self._resolved = {}
-
-
-def _remove_debris(path: Path) -> None:
-    """Remove what a killed git left. The caller holds the repo's lock."""
-    for pattern in ("*.lock", "*.new", "refs/**/*.lock", "objects/info/**/*.lock", "objects/pack/*tmp[_-]*"):
-        for debris in path.glob(pattern):
-            remove_tree(debris)
-    for keep in path.glob("objects/pack/*.keep"):
-        keep.unlink()
-
-
-def _finish(path: Path, name: str) -> str:
-    """Index a fetched repository, and return its stamp."""
-    refs = git.git(path, "for-each-ref", "--format=%(refname) %(objectname)").splitlines()
-    commits = dict(line.split() for line in refs)
-    if not commits:
-        raise NotFound(f"{name} has no commits; push one, then fetch again")
-    if b"refs/gitfs/HEAD" not in commits:
-        heads = [ref for ref in commits if ref.startswith(b"refs/heads/")]
-        if default := [ref for ref in heads if len(heads) == 1 or ref[11:] in (b"main", b"master")]:
-            git.git(path, "update-ref", "refs/gitfs/HEAD", commits[default[0]].decode())
-    git.git(path, "pack-refs", "--all")
-    git.git(path, "commit-graph", "write", "--reachable", "--split")
-    tags = [line for line in refs if line.startswith(b"refs/tags/")]
-    return hashlib.sha256(b"\n".join([*tags, shallow_boundary(path)])).hexdigest()[:16]
-
-
-def shallow_boundary(path: Path) -> bytes:
-    """The commits whose parents the store lacks, one a line; empty unless the source was shallow."""
-    return (path / "shallow").read_bytes() if (path / "shallow").exists() else b""

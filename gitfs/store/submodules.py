@@ -1,19 +1,23 @@
 """Finding and fetching the submodules that a commit pins."""
 
+import contextlib
 import hashlib
 import os
 import posixpath
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 
 from gitfs.config import is_url
-from gitfs.errors import InvalidInput, NotFound
-from gitfs.names import redact
+from gitfs.errors import Denied, FetchError, InvalidInput, NotFound
+from gitfs.names import check_repo, name_of, redact
 from gitfs.store.git import GitFailed, git
 from gitfs.store.repo import GITLINK, Repo
 from gitfs.store.store import Store
 from gitfs.store.transport import Access
 
 MAX_NESTING = 8
+_ALLOWED = re.compile(r"/|(https?|git|ssh|file)://|\w[\w.@-]*:(?!:|//)")
 _GITHUB = re.compile(r"(?:(?:https?|git|ssh)://(?:git@)?github\.com/|git@github\.com:)([\w.-]+/[\w.-]+?)(?:\.git)?/?")
 
 
@@ -38,32 +42,69 @@ def _absolute(url: str, parent: str) -> str:
         match = re.match(r"[^/]*://[^/]*|[^/]*:|", parent)
         assert match
         return match[0] + posixpath.normpath(posixpath.join(parent[match.end() :], url))
-    local = not is_url(url) or url.startswith("file:")
-    if url.startswith("-") or (local and is_url(parent) and not parent.startswith("file:")):
+    if _is_local(url) and not _is_local(parent):
         raise InvalidInput(f"submodule URL {redact(url)!r} is a path on this host; drop --submodules")
+    if not _ALLOWED.match(url):
+        raise InvalidInput(f"submodule URL {redact(url)!r} is not http, git, ssh or a full path; drop --submodules")
     return url
 
 
-def resolve(store: Store, name: str, tree: bytes, access: Access, depth: int = 0) -> dict[str, list[str]]:
+def _is_local(url: str) -> bool:
+    return not is_url(url) or url.startswith("file:")
+
+
+def _locate(url: str, parent: str, parent_url: str | None, access: Access) -> tuple[str, str | None]:
+    """A submodule's name in the store, and its URL. None stands for where the `remote` setting puts that name."""
+    if parent_url is None and url.startswith("../"):
+        sibling = posixpath.normpath(posixpath.join(parent, url)).removesuffix(".git")
+        if sibling.count("/") == parent.count("/"):
+            with contextlib.suppress(InvalidInput):
+                return check_repo(sibling), None
+    url = _absolute(url, parent_url or access.remote.replace("{repo}", parent))
+    if github := _GITHUB.fullmatch(url):
+        return github[1], None
+    # Not owner/name, which the author of a .gitmodules could then take from the repo that has it.
+    return f"submodule/{hashlib.sha256(os.fsencode(redact(url))).hexdigest()[:16]}", url
+
+
+def _obtain(store: Store, name: str, url: str | None, commit: str, access: Access) -> str:
+    """The name of a repo in the store that has `commit`."""
+    if url is not None:
+        names = [name]
+        with contextlib.suppress(InvalidInput):
+            names.append(name_of(url))  # as `gitfs fetch URL` calls it
+        for known in names:
+            with contextlib.suppress(NotFound):
+                store.resolve(known, commit, replace(access, offline=True))
+                return known
+        if access.offline:
+            raise NotFound(f"{commit} is not in the store; run `gitfs fetch {redact(url)}` or drop --offline")
+        with contextlib.suppress(Denied):  # another user's copy can still be given commits
+            store.fetch(name, url, access)
+    store.resolve(name, commit, access)
+    return name
+
+
+def resolve(store: Store, name: str, tree: bytes, access: Access) -> dict[str, list[str]]:
     """The repo and tree of each submodule, nested ones too, by path."""
-    repo, found = store.open(name), {}
-    urls = _urls(repo, tree)
-    if urls and depth >= MAX_NESTING:
-        raise InvalidInput(f"submodules nest over {MAX_NESTING} deep at {name}; drop --submodules")
-    for raw_path, url in urls.items():
-        if not (entry := repo.entry(tree, raw_path)) or entry.mode != GITLINK:
-            continue
-        url = _absolute(url, store.source(name, access))
-        github = _GITHUB.fullmatch(url)
-        child = github[1] if github else f"submodule/{hashlib.sha256(os.fsencode(url)).hexdigest()[:16]}"
-        path = posixpath.normpath(os.fsdecode(raw_path))
-        try:
-            if not github and not store.has(child) and not access.offline:
-                store.fetch(child, url, access)
-            commit = store.resolve(child, entry.oid.hex(), access)
-        except NotFound as error:
-            raise NotFound(f"submodule {path!r}: {error}") from None
-        subtree = store.open(child).tree_of(commit)
-        found[path] = [child, subtree.hex()]
-        found |= {f"{path}/{key}": at for key, at in resolve(store, child, subtree, access, depth + 1).items()}
-    return found
+
+    def below(parent: str, parent_url: str | None, tree: bytes, depth: int) -> Iterator[tuple[str, list[str]]]:
+        repo = store.open(parent)
+        if store.has_own_source(parent):
+            parent_url = store.source(parent, access)
+        for raw_path, written in _urls(repo, tree).items():
+            if not (entry := repo.entry(tree, raw_path)) or entry.mode != GITLINK:
+                continue
+            if depth >= MAX_NESTING:
+                raise InvalidInput(f"submodules nest over {MAX_NESTING} deep at {parent}; drop --submodules")
+            path, commit = posixpath.normpath(os.fsdecode(raw_path)).lstrip("/"), entry.oid.hex()
+            child, url = _locate(written, parent, parent_url, access)
+            try:
+                child = _obtain(store, child, url, commit, access)
+            except (NotFound, FetchError) as error:
+                raise type(error)(f"submodule {path!r}: {error}") from None
+            subtree = store.open(child).tree_of(commit)
+            yield path, [child, subtree.hex()]
+            yield from ((f"{path}/{inner}", at) for inner, at in below(child, url, subtree, depth + 1))
+
+    return dict(below(name, None, tree, 0))

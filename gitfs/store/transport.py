@@ -7,9 +7,9 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
-from gitfs.errors import FetchError, NotFound
+from gitfs.errors import FetchError, InvalidInput, NotFound
 from gitfs.files import scratch
 from gitfs.names import redact
 from gitfs.store import git
@@ -28,6 +28,9 @@ _CONFIG = {
 }
 _PROGRESS = re.compile(rb"(?:remote: )?([A-Z][a-z]+ [a-z]+): +(?:\d+% \((\d+)/(\d+)\))?")
 _FINAL = re.compile("not our ref|not found|couldn't find remote ref|unadvertised|not appear to be a git", re.I)
+_CREDENTIALS = re.compile(r"(https?://)([^/:]*)(?::([^/]*))?@([^/@]*)(.*)", re.I | re.S)
+_TOKEN = re.compile(r"[\w-]{20,}")
+_HELPER = r"""!f() { test "$1" != get || printf 'username=%s\npassword=%s\n' "$GITFS_USER" "$GITFS_PASSWORD"; }; f"""
 
 Progress = Callable[[str, int, int], None]
 
@@ -64,10 +67,8 @@ def fetch(
     env = {key: value for key, value in access.env.items() if not _LOCAL.fullmatch(key)}
     count = env.get("GIT_CONFIG_COUNT", "")
     first = int(count) if count.isdecimal() else 0
-    # The URL goes by the environment, since a command line is public and it may hold a token.
-    for index, (key, value) in enumerate({**_CONFIG, "remote.gitfs.url": source}.items(), first):
-        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-        env["GIT_CONFIG_COUNT"] = str(index + 1)
+    url, credentials, secrets = _split_credentials(source)
+    env |= git.settings([*_CONFIG.items(), ("remote.gitfs.url", url), *credentials], first) | secrets
     env |= {
         "GIT_DIR": str(git_dir),
         "GIT_TERMINAL_PROMPT": "0",
@@ -109,16 +110,35 @@ def fetch(
                 complaints += line
     if process.returncode:
         why = _without_secrets(git.reason(complaints), source)
+        if process.returncode < 0:
+            raise FetchError(f"the fetch of {redact(source)} was killed by signal {-process.returncode}; try again")
         kind = NotFound if _FINAL.search(why) else FetchError
         raise kind(f"cannot fetch {redact(source)}: {why}; check the name, your access and GITFS_REMOTE")
 
 
+def _split_credentials(source: str) -> tuple[str, list[tuple[str, str]], dict[str, str]]:
+    """The URL without its secret, and the settings and variables that give git the secret for that host.
+
+    Git puts the URL on its helpers' command lines, which every user can read.
+    """
+    match = _CREDENTIALS.fullmatch(source)
+    if not match and re.match("https?://", source, re.I) and "@" in source and "@" not in redact(source):
+        raise InvalidInput(f"the password for {redact(source)} holds a /; write it as %2F")
+    if not match or not (match[3] or _TOKEN.fullmatch(match[2])):  # a bare name is for the caller's own helpers
+        return source, [], {}
+    scheme, name, password, host, rest = match.groups("")
+    secrets = {"GITFS_USER": unquote(name), "GITFS_PASSWORD": unquote(password)}
+    if re.search("[\0\n\r]", "".join(secrets.values())):
+        raise InvalidInput(f"the credentials for {redact(source)} hold a line break or a NUL; remove it")
+    key = f"credential.{scheme}{host}.helper"
+    return scheme + host + rest, [(key, ""), (key, _HELPER)], secrets
+
+
 def _without_secrets(text: str, source: str) -> str:
-    try:
-        url = urlsplit(source)
-    except ValueError:
-        return redact(text)
-    for secret in (url.password or url.username, url.query):
+    """A server may repeat what it was sent."""
+    match = _CREDENTIALS.fullmatch(source)
+    name, password = (match[2], match[3]) if match else ("", "")
+    for secret in (password, _TOKEN.fullmatch(name) and name, source.partition("?")[2]):
         if secret and len(secret) > 3:
             text = text.replace(secret, "***").replace(unquote(secret), "***")
     return redact(text)

@@ -1,0 +1,68 @@
+"""Each history mode holds exactly its objects, with `git rev-list --objects` as the oracle."""
+
+from random import Random
+
+import pytest
+
+import gitfs
+from tests.histories import assert_sealed, generate, objects, reached
+from tests.support import git
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_generated_histories_are_exact_and_sealed(fs, origin, tmp_path, seed):
+    random = Random(seed)
+    commits = generate(origin, random, 70)
+    origin.git("repack", "-adfq")
+    everything = objects(origin.path)
+    names = origin.git("tag").split()
+    targets = dict(zip(names, origin.git("rev-parse", *(f"{name}^{{}}" for name in names)).split(), strict=True))
+    for commit in random.sample(commits[:-5], 3):
+        ancestors = reached(origin.path, commit)
+        tags = [name for name, target in targets.items() if target in ancestors]
+        modes = {
+            "ancestors": (reached(origin.path, commit, *tags), tags),
+            "tip": (reached(origin.path, "--no-walk", commit), []),
+        }
+        for history, (allowed, tags) in modes.items():
+            with fs.mount(origin.name, commit, history=history) as box:
+                assert_sealed(box, {oid: everything[oid] for oid in allowed}, everything, tmp_path, tags)
+                refs = git(box.path, "for-each-ref", "--format=%(refname:lstrip=2) %(objectname)").splitlines()
+                ids = origin.git("rev-parse", commit, *tags).split()
+                assert set(refs) == {f"{name} {oid}" for name, oid in zip(["main", *tags], ids, strict=True)}
+                git(box.path, "fsck", "--full")
+
+
+def test_a_graders_extra_commits_reach_no_other_sandbox(fs, origin, tmp_path):
+    commits = generate(origin, Random(9), 30)
+    for tag in origin.git("tag").split():
+        origin.git("tag", "-d", tag)
+    base, extra, everything = commits[10], [commits[20], commits[3]], objects(origin.path)
+    for include in (extra, []):
+        with fs.mount(origin.name, base, include=include) as box:
+            allowed = reached(origin.path, base, *include)
+            assert_sealed(box, {oid: everything[oid] for oid in allowed}, everything, tmp_path)
+    with pytest.raises(gitfs.InvalidInput, match="history=ancestors"):
+        fs.mount(origin.name, base, include=extra, history="tip")
+
+
+def test_new_tags_reach_new_sandboxes_only(fs, origin):
+    origin.commit({"a": "1"})
+    with fs.mount(origin.name, "main") as before:
+        assert git(before.path, "tag") == ""
+        origin.git("tag", "v1")
+        fs.fetch(origin.name)
+        with fs.mount(origin.name, "main") as after:
+            assert (git(before.path, "tag"), git(after.path, "tag")) == ("", "v1")
+
+
+def test_a_live_sandbox_keeps_its_packs_when_the_cache_is_emptied(host, fs, origin):
+    origin.commit({"a": "1"})
+    with fs.mount(origin.name, "main") as box:
+        assert list((box.path / ".git/objects/pack").iterdir())
+        packs = list((host.root / "private/cache").glob(f"{origin.name.replace('/', '%')}.git/runs/*"))
+        assert packs
+        for pack in packs:
+            pack.unlink()
+        git(box.path, "fsck", "--full")
+        assert git(box.path, "show", "HEAD:a") == "1"
