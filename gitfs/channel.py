@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -59,7 +60,7 @@ class Channel:
         delivered = 0
         for attempt in range(TRIES):
             with self._connect() as connection:
-                frames, position = _exchange(connection, request), 0
+                frames, position = self._exchange(connection, request), 0
                 for message, data in frames:
                     if "progress" in message:
                         if self.progress:
@@ -80,10 +81,24 @@ class Channel:
             time.sleep(0.02 * attempt)
         raise HostError(f"the daemon ended before it answered; see {self.layout.log}")
 
+    def _exchange(self, connection: socket.socket, request: bytes) -> Iterator[tuple[dict[str, Any], bytes]]:
+        with contextlib.suppress(ConnectionError):
+            with contextlib.suppress(BrokenPipeError):  # it may have said why
+                unsent = memoryview(request)
+                while unsent:
+                    try:
+                        unsent = unsent[connection.send(unsent, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT) :]
+                    except BlockingIOError:
+                        self._wait(connection, select.POLLOUT)
+            while True:
+                self._wait(connection, select.POLLIN)
+                yield protocol.receive(connection)
 
-def _exchange(connection: socket.socket, request: bytes) -> Iterator[tuple[dict[str, Any], bytes]]:
-    with contextlib.suppress(ConnectionError):
-        with contextlib.suppress(BrokenPipeError):  # it may have said why
-            connection.sendall(request, socket.MSG_NOSIGNAL)
-        while True:
-            yield protocol.receive(connection)
+    def _wait(self, connection: socket.socket, event: int) -> None:
+        """A silent daemon may be fetching, or may be dead with its sockets still open."""
+        poller = select.poll()
+        poller.register(connection, event)
+        while not poller.poll(1000):
+            from gitfs import launch
+
+            launch.free_dying_daemon(self.layout)

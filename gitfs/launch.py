@@ -61,7 +61,7 @@ def prepare(layout: Layout) -> None:
     host.require(layout.root)
     outwait_deleted_root(layout)
     layout.create()
-    _free_dying_daemon(layout)
+    free_dying_daemon(layout)
 
 
 def ask_to_hand_over(layout: Layout) -> None:
@@ -73,7 +73,7 @@ def ask_to_hand_over(layout: Layout) -> None:
             protocol.receive(channel)
 
 
-def _free_dying_daemon(layout: Layout) -> None:
+def free_dying_daemon(layout: Layout) -> None:
     """If all our processes are killed at once, the daemon can be left waiting on FUSE, holding its lock."""
     with contextlib.suppress(OSError, ValueError):
         pid = int(layout.daemon_lock.read_text())

@@ -120,7 +120,7 @@ def status(as_json: bool) -> None:
 def doctor(as_json: bool) -> None:
     """Check this host, and say how to cure what is wrong. Starts no daemon."""
     from gitfs import host
-    from gitfs.sandbox import backends
+    from gitfs.sandbox import backends, enter
 
     channel = common.channel()
     running = _is_running(channel)
@@ -136,6 +136,7 @@ def doctor(as_json: bool) -> None:
                 backend, why = backends.choose(channel.layout, channel.settings.backend)
                 name = backend.name
             checks.append(host.Check("backend", "ok", f"{name}: {why}"))
+            checks.append(host.Check("run", "ok", enter.describe(channel.settings, name)))
         except GitfsError as error:
             checks.append(host.Check("backend", "failed", str(error)))
     common.print_table([check._asdict() for check in checks], as_json, state=str, name=str, detail=str)

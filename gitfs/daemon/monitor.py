@@ -89,6 +89,8 @@ class Monitor:
     def check(self, box: Box) -> None:
         self.find_faults()
         self.quotas.enforce([box])
+        if self._sandboxes.backends[box.record.backend].has_died(box.disk):
+            self._fail(box, "its fuse-overlayfs process ended")
         if box.record.fault:
             raise SandboxFault(
                 f"sandbox {box.record.id} failed: {box.record.fault}; drop this rollout "

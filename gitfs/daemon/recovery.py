@@ -43,7 +43,10 @@ def recover(sandboxes: Sandboxes, views: Views, connection_is_new: bool) -> None
         claimed.add(record.disk)
         if found := mounted.get(box.disk.source):
             box.disk.mount_id = found.id
-        if (connection_is_new or not found) and not record.lease.has_ended({}):
+        died = bool(found) and sandboxes.backends[record.backend].has_died(box.disk)
+        if died and record.lease.pid:
+            record.fault = record.fault or "its fuse-overlayfs process ended"
+        if (connection_is_new or died or not found) and not record.lease.has_ended({}):
             try:
                 _bring_back(sandboxes, box, connection_is_new)
             except (OSError, GitfsError) as error:

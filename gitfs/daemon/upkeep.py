@@ -6,6 +6,7 @@ import os
 import threading
 from typing import Any
 
+from gitfs import linux
 from gitfs.daemon.states import States
 from gitfs.daemon.views import Views
 from gitfs.files import disk_usage, remove_tree, sweep
@@ -30,9 +31,13 @@ class Upkeep:
         self._views = views
         self._states = states
         self._turn = threading.Lock()
-        # A daemon that restarted by exec, or in a new container, has the pid of the one that left these.
-        folders = (layout.tmp, layout.staging, store.path)
-        self._inherited = [path for folder in folders for path in folder.glob(f".tmp-{os.getpid()}-*")]
+        # `sweep` spares these, whose pid is a zombie's or, after an exec or in a new container, our own.
+        self._inherited = [
+            path
+            for folder in (layout.tmp, layout.staging, store.path)
+            for path in folder.glob(".tmp-[0-9]*-*")
+            if (pid := int(path.name.split("-")[1])) == os.getpid() or linux.start_time(pid) is None
+        ]
 
     def sweep(self) -> None:
         inherited, self._inherited = self._inherited, []
