@@ -3,15 +3,20 @@
 import gc
 import json
 import os
+import shutil
 import sys
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import gitfs
+from tests import runtimes
 from tests.integrations.support import FIX, FIXED, OFFLINE, buggy_task, examples, grade, run_example
 from tests.support import eventually, run, write
 
+IMAGE = "localhost/gitfs-test:latest"
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && git add -A && git diff --cached"
 AGENT = {"system_template": "You are in {{cwd}}", "instance_template": "{{task}}", "cost_limit": 0}
 
@@ -34,10 +39,49 @@ def mini(monkeypatch, tmp_path):
     )
 
 
-@pytest.fixture(params=["local", "bubblewrap"])
-def section(request):
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    folder = runtimes.build_root(tmp_path_factory.mktemp("image") / "root")
+    write(folder, {"bin/bash": ("exec", '#!/bin/sh\nexec /bin/sh "$@"\n')})
+    write(folder, {f"etc/{name}": "" for name in ("localtime", "hosts", "resolv.conf")})  # or Apptainer warns
+    return folder
+
+
+@pytest.fixture
+def docker(root, monkeypatch):
+    """Podman stands in for Docker's executable. The image's user is not root."""
+    runtimes.require("podman")
+    folder = Path(tempfile.mkdtemp(prefix="gitfs-"))  # podman limits the length of this path
+    for key, value in runtimes.podman_settings(folder).items():
+        monkeypatch.setenv(key, value)
+    # mini-swe-agent stops its container again whenever the object is dropped. By then this link has gone.
+    (program := folder / "podman").symlink_to(shutil.which("podman"))
+    try:
+        run(program, "import", "--change=USER=agent", "-", IMAGE, input=run("tar", "-cC", root, ".").stdout)
+        yield {"environment_class": "docker", "executable": str(program), "run_args": ["--rm", "--stop-timeout=0"]}
+        eventually(lambda: not run(program, "ps", "--all", "--quiet").stdout, 60)
+    finally:
+        run(program, "rm", "--all", "--force", "--time=0", check=False)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(params=["local", "bubblewrap", "docker", "singularity"])
+def section(request, monkeypatch, tmp_path):
     """The `environment` section that a user of each mode already has."""
-    return {"environment_class": request.param, "cwd": "/testbed", "env": {"GREETING": "it's $HOME"}, "timeout": 90}
+    own = {}
+    if request.param == "bubblewrap":
+        runtimes.require("bubblewrap")
+    elif request.param == "docker":
+        own = request.getfixturevalue("docker") | {"image": IMAGE}
+    elif request.param == "singularity":
+        runtimes.require("apptainer")
+        monkeypatch.setenv("PATH", runtimes.PATH)
+        monkeypatch.setenv("APPTAINER_CONFIGDIR", str(tmp_path))
+        monkeypatch.setenv("APPTAINER_CACHEDIR", str(tmp_path))
+        own = {"executable": "apptainer", "image": str(request.getfixturevalue("root"))}
+        # The default, --fakeroot, needs an /etc/subuid entry, and plain root asks for capabilities that it may lack.
+        own["exec_args"] = ["--contain", "--cleanenv", "--no-privs"]
+    return {"environment_class": request.param, "cwd": "/testbed", "env": {"GREETING": "hi you"}, "timeout": 90} | own
 
 
 def test_a_scripted_agent_fixes_a_bug(fs, origin, mini, section):
@@ -52,14 +96,14 @@ def test_a_scripted_agent_fixes_a_bug(fs, origin, mini, section):
     place, exposed = (
         (names["env"].sandbox.path, ["+exposed"]) if section["environment_class"] == "local" else ("/testbed", [])
     )
-    assert notes == [f"+{place}", "+it's $HOME", "+## main", "+?? notes.txt", *exposed]
+    assert notes == [f"+{place}", "+hi you", "+## main", "+?? notes.txt", *exposed]
 
 
-def test_the_swe_bench_runner_as_the_manual_starts_it(fs, host, mini, tmp_path):
-    rows = [buggy_task(host.origin()) for _ in range(2)]
+def test_the_swe_bench_runner_as_the_manual_starts_it(fs, host, mini, docker, tmp_path):
+    rows = [buggy_task(host.origin()) | {"image_name": IMAGE} for _ in range(2)]
     absent = rows[0] | {"instance_id": "test__absent-1", "base_commit": "ab" * 20}
     config = {
-        "environment": {"environment_class": "bubblewrap"},
+        "environment": docker,
         "run": {"env_startup_command": "echo {{instance_id}} >.git/started"},
         "model": {
             "model_class": "deterministic",
@@ -84,6 +128,7 @@ def test_the_swe_bench_runner_as_the_manual_starts_it(fs, host, mini, tmp_path):
 def test_the_config_file_in_the_manual(fs, host, mini):
     import yaml
 
+    runtimes.require("bubblewrap")
     origin = host.origin("pallets/flask")
     buggy_task(origin)
     origin.git("tag", "2.3.0")
@@ -98,6 +143,15 @@ def test_the_config_file_in_the_manual(fs, host, mini):
     del env
     gc.collect()
     assert not fs.sandboxes()
+
+
+def test_bubblewrap_takes_an_image_and_wrapper_args(origin, mini, root, tmp_path):
+    runtimes.require("bubblewrap")
+    write(tmp_path, {"tool": "bound\n"})
+    own = {"wrapper_args": ["--ro-bind", str(tmp_path / "tool"), "/tool"], "env": {"TEXT": "it's $HOME"}}
+    env = mini.Environment(mode="bubblewrap", row=buggy_task(origin), image=str(root), cwd="/app", **own)
+    output = env.execute({"command": 'cat /etc/image /tool; pwd; echo "$TEXT"'})["output"]
+    assert output == "built\nbound\n/app\nit's $HOME\n"
 
 
 def test_a_failed_sandbox_ends_the_run_instead_of_submitting(host, origin, mini):

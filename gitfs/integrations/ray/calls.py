@@ -63,6 +63,8 @@ class _Everywhere(Preparer):
         self._placed: deque[str] = deque()
 
     def run(self, repos: dict[str, list[Job]], report: Report, jobs: int, done: Callable[[], object]) -> None:
+        if self.cancelled.is_set():
+            return
         if len(self._placed) == self._keep:
             self._coordinator.withdraw.remote([self._placed.popleft()])
         self._placed.append(key := new_id())
