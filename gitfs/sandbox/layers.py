@@ -15,7 +15,7 @@ from gitfs.files import disk_usage, fd_path, locked, opened, scratch
 from gitfs.sandbox.changes import Changes
 from gitfs.sandbox.copy import Copier
 from gitfs.sandbox.shelf import sync_tree
-from gitfs.sandbox.untrusted import lstat, names
+from gitfs.sandbox.untrusted import lstat, names, open_directory
 from gitfs.store.git import git
 from gitfs.store.repo import DIRECTORY, EXECUTABLE, FILE, GITLINK, Entry, Repo
 from gitfs.view.nodes import LAYER_ERA
@@ -70,11 +70,14 @@ class _Prepared(Changes):
         self._copier = _Products(files, owner)
         self.paths: list[str] = []
 
-    def scan(self, directory: int, upper: int | None, base: dict[bytes, Entry], prefix: bytes = b"") -> None:
-        super().scan(directory, upper, base, prefix)
-        for name, entry in base.items():  # the commit has nothing of what is inside a submodule
-            if entry.mode == GITLINK and (status := lstat(directory, name)) and stat.S_ISDIR(status.st_mode):
-                self.untracked(directory, name, prefix + name, status)
+    def submodule(self, directory: int, path: bytes) -> None:
+        """The commit has nothing of what is inside one."""
+        *folders, name = path.split(b"/")
+        with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
+            for folder in folders:
+                directory = stack.enter_context(open_directory(directory, folder))
+            if (status := lstat(directory, name)) and stat.S_ISDIR(status.st_mode):
+                self.untracked(directory, name, path, status)
 
     def untracked(self, parent: int, name: bytes, path: bytes, status: os.stat_result) -> bool:
         if self._copier.wants(parent, name, status):
@@ -145,7 +148,8 @@ def capture(repo: Repo, commit: str, source: Source, folder: Path, tmp: Path) ->
     tree, files = repo.tree_of(commit), _files(folder, source.owner)
     files.mkdir()
     (folder / "blobs").mkdir()
-    sources = {entry.oid: (path, repo.size(entry.oid)) for path, entry in repo.walk(tree) if entry.mode in _REGULAR}
+    tracked = dict(repo.walk(tree))
+    sources = {entry.oid: (path, repo.size(entry.oid)) for path, entry in tracked.items() if entry.mode in _REGULAR}
     with scratch(tmp) as work, opened(fd_path(source.fd), os.O_RDONLY) as directory:
         if (top := repo.tree(tree)) and top.keys().isdisjoint(names(directory)):
             raise InvalidInput(
@@ -153,6 +157,8 @@ def capture(repo: Repo, commit: str, source: Source, folder: Path, tmp: Path) ->
             )
         prepared = _Prepared(repo, work, files, source.owner)
         prepared.scan(directory, None, top)
+        for submodule in (path for path, entry in tracked.items() if entry.mode == GITLINK):
+            prepared.submodule(directory, submodule)
         statuses = {
             path: os.lstat(path)
             for parent, directories, others in os.walk(files)

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gitfs
+from tests.hosts import new_host
 from tests.support import dump, eventually, git, run, write
 
 FILES = {
@@ -468,3 +469,28 @@ def test_generated_sequences_agree_with_copied_directories(fs, origin, box, name
     for box, model in live:
         git(patched := copied(start), "apply", "--allow-empty", input=box.diff())
         assert as_git_sees(patched) == as_git_sees(model)
+
+
+def test_without_root():
+    """fuse-overlayfs keeps its own marks in the upper, and an ordinary user must copy read-only files."""
+    listing = "find . -printf '%p %M %l\\n' -type f -exec cksum {} + | sort; git status --short"
+    with new_host(rootless=True) as host:
+        origin = host.origin()
+        origin.commit(FILES)
+        host.publish(origin)
+        box = host.out("mount", f"{origin.name}@main")
+        host.sh(box, "mkdir -p out/locked; echo 1 > out/locked/a.so; chmod -R a-w out/locked; echo 2 > README")
+        host.cli("layer", "create", "built", "--from", box)
+        box = host.out("mount", f"{origin.name}@main", "--layer", "built")
+        start = host.sh(box, listing)
+        assert host.sh(box, "cat out/locked/a.so README; git status --short") == "1\n2"
+        host.sh(box, "rm -r old link; mkdir old; mv docs manual; ln run.sh hard; git add -A; git commit -qm work")
+        host.cli("snapshot", "create", box, "kept")
+        for child in (host.out("fork", box), host.out("mount", "--snapshot", "kept")):
+            assert host.sh(child, listing) == host.sh(box, listing) != start
+            assert host.out("diff", child) == host.out("diff", box)
+        host.cli("reset", child)
+        assert host.sh(child, listing) == start
+        host.cli("umount", "--all")
+        host.cli("snapshot", "rm", "kept")
+        host.cli("layer", "rm", "built")
