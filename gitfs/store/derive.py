@@ -18,6 +18,15 @@ _IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for field, value in (("NAME", "gitfs"), ("EMAIL", "gitfs@localhost"), ("DATE", "946684800 +0000"))
 }
+_MANGLED = [
+    (re.compile(sign, re.M), cure)
+    for sign, cure in (
+        (rb"^\x1b\[", "it holds colour codes, so make it with --no-color"),
+        (rb"\A[^\n]*\r[^\n]", "its lines end in CR, so save it with LF"),
+        (rb"^(diff|@@|---)\xc2\xa0", "it holds no-break spaces, so save it without pasting"),
+        (rb"^(index \S+( \d+)?|\w+ (file )?mode \d+)[ \t]+$", "its lines have gained spaces, so save it unedited"),
+    )
+]
 
 
 def _commit(repo: Repo, base: str, tmp: Path, edit: Callable[[dict[str, str]], object], *options: str) -> str:
@@ -41,7 +50,9 @@ def patched(repo: Repo, commit: str, patch: bytes, tmp: Path) -> str:
                 reasons.append(error)
         if reasons:
             where = f"{repo.name}@{commit[:12]}"
-            raise InvalidInput(f"the patch does not apply to {where}: {reasons[0]}; make it against that commit")
+            why = "git cannot parse it" if reasons[0].status < 0 else reasons[0]
+            cure = next((cure for sign, cure in _MANGLED if sign.search(patch)), "make it against that commit")
+            raise InvalidInput(f"the patch does not apply to {where}: {why}; {cure}")
         return None
 
     return _commit(repo, commit, tmp, apply, "-m", "Initial commit")
@@ -54,8 +65,8 @@ def _readings(patch: bytes) -> list[bytes]:
         text = text.decode("utf-16", errors="replace").encode()
     if not text.strip():
         return []
-    # Git's own lines end in CRLF only if the whole file was converted. Its other lines may have done so before.
-    converted = text.count(b"\n") == text.count(b"\r\n") > 0
+    # The patch's own lines end in CRLF only if it was converted. The files' lines may have done so before.
+    converted = bool(re.search(rb"^(diff |index |@@ ).*\r$", text, re.M))
     if not text.endswith(b"\n"):
         text += b"\r\n" if converted else b"\n"
     return [text.replace(b"\r\n", b"\n"), text] if converted else [text]

@@ -64,7 +64,7 @@ def edit(random, roots):
             write(root, {new if action == "new" else old: content})
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(12))
 def test_generated_edits_give_gits_own_patch(fs, origin, tmp_path, seed):
     random = Random(seed)
     origin.commit(trees.generate(random) | trees.generate(random, 1, b"top/"))
@@ -111,7 +111,8 @@ def test_the_patch_rebuilds_the_tree(fs, origin, tmp_path, script):
 def test_fuse_overlayfs_gives_the_same_patches(own_host, tmp_path, monkeypatch):
     monkeypatch.setenv("GITFS_BACKEND", "fuse-overlayfs")
     (origin := own_host.origin()).commit(FILES)
-    for number, script in enumerate(SCRIPTS.values()):
+    # In the one left out, fuse-overlayfs 1.10 itself brings the deleted directory back.
+    for number, script in enumerate(sorted({*SCRIPTS.values()} - {SCRIPTS["delete, recreate, rename"]})):
         clone = origin.checkout("main", tmp_path / str(number))
         with own_host.client().mount(origin.name, "main") as box:
             for root in (clone, box.path):

@@ -62,7 +62,7 @@ def test_a_patch_file_may_be_saved_in_any_usual_way(fs, origin):
     patch, tree = patch_of(origin, EDITS)
     crlf = patch.replace(b"\n", b"\r\n")
     forms = [patch[:-1], patch + b"\n\n", codecs.BOM_UTF8 + patch, crlf, crlf[:-2], crlf.decode().encode("utf-16")]
-    for form in forms:
+    for form in [*forms, patch.replace(b"\n", b"\r\n", 9)]:
         with fs.mount(origin.name, "main", patch=form) as box:
             assert git(box.path, "rev-parse", "HEAD^{tree}") == tree
 
@@ -98,6 +98,8 @@ def test_line_endings_follow_the_attributes(fs, origin, tmp_path, attributes, ma
         (b"--- /dev/null\n+++ b/a.py/x\n@@ -0,0 +1 @@\n+x\r\n", "both a file and as a directory"),
         (b"--- /dev/null\n+++ b/.git/config\n@@ -0,0 +1 @@\n+x\n", "invalid path"),
         (b"--- a/a.py\n+++ b/a.py\n@@ -1,3 +1,3 @@\n one\n", "corrupt patch"),
+        (b"\x1b[1m--- a/a.py\x1b[m\n\x1b[1m+++ b/a.py\x1b[m\n", "--no-color"),
+        (b"--- a/a.py\r+++ b/a.py\r@@ -1 +1 @@\r-one\r+x\r", "save it with LF"),
         (b"some prose\n", "No valid patches|unrecognized input"),
     ],
 )

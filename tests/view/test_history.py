@@ -1,12 +1,15 @@
 """Each history mode holds exactly its objects, with `git rev-list --objects` as the oracle."""
 
+from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import pytest
 
 import gitfs
+from gitfs.files import locked
+from gitfs.store.store import folder_name
 from tests.histories import assert_sealed, generate, objects, reached
-from tests.support import git
+from tests.support import eventually, git, write
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -56,11 +59,26 @@ def test_new_tags_reach_new_sandboxes_only(fs, origin):
             assert (git(before.path, "tag"), git(after.path, "tag")) == ("", "v1")
 
 
+def test_packing_stalls_no_read(host, fs, origin):
+    commit = origin.commit({"d/a": "1", "e/b": "2"})
+    with fs.mount(origin.name, commit) as box, fs.mount(origin.name, commit) as other, ThreadPoolExecutor(1) as pool:
+        runs = host.root / "private/cache" / folder_name(origin.name) / "runs"
+        assert not runs.exists(), "a mount packs nothing"
+        runs.mkdir(parents=True)
+        with locked(runs / f".-{commit}.lock"):  # as if another process were making the pack
+            log = pool.submit(git, box.path, "rev-list", "HEAD")
+            eventually(lambda: list((host.root / "private/views").glob("*/history.lock")))
+            assert ((box.path / "d/a").read_text(), (other.path / "e/b").read_text()) == ("1", "2")
+            write(other.path, {"new": "3"})
+            assert b"+3" in other.diff() and not log.done()
+        assert log.result() == commit
+
+
 def test_a_live_sandbox_keeps_its_packs_when_the_cache_is_emptied(host, fs, origin):
     origin.commit({"a": "1"})
     with fs.mount(origin.name, "main") as box:
         assert list((box.path / ".git/objects/pack").iterdir())
-        packs = list((host.root / "private/cache").glob(f"{origin.name.replace('/', '%')}.git/runs/*"))
+        packs = list((host.root / "private/cache").glob(f"{folder_name(origin.name)}/runs/*"))
         assert packs
         for pack in packs:
             pack.unlink()
