@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+from gitfs import linux
 from gitfs.errors import HostError, InvalidInput, NotFound
 
 __all__ = ["RUNTIMES", "bind_arguments", "command", "owner"]
@@ -38,6 +39,8 @@ def bind_arguments(box: HasPath, runtime: str, workdir: str = WORKDIR) -> list[s
     for path in (source, workdir):
         if not path.isprintable() or path != path.strip():
             raise InvalidInput(f"{runtime} cannot bind {path!r}; use a path of printable text with no space at its end")
+    if runtime == "podman" and _is_rootless(runtime):
+        _check_podman_sees(source)
     fields = ("type=bind", f"source={source}", f"destination={workdir}")
     mount = ",".join('"' + field.replace('"', '""') + '"' if re.search('[,"]', field) else field for field in fields)
     return ["--mount", mount, "--workdir" if runtime in _ENGINES else "--pwd", workdir]
@@ -73,7 +76,7 @@ def command(
             for maker in ("APPTAINER", "SINGULARITY")
             for name in ("BIND", "BINDPATH", "MOUNT")
         ]
-        start = [program, "exec", "--containall", "--no-eval", "--no-mount", "hostfs,bind-paths,cwd"]
+        start = [program, "exec", "--containall", "--no-privs", "--no-eval", "--no-mount", "hostfs,bind-paths,cwd"]
         return [*become, "env", *unset, *start, *binds, *options, image, *_SHELL, *argv]
     # With --clearenv, the caller's variables could still be read in /proc/1/environ.
     kept = [f"{name}={os.environ[name]}" for name in ("TERM", "LANG") if name in os.environ]
@@ -158,6 +161,17 @@ def _is_rootless(engine: str) -> bool:
         return os.geteuid() != 0
     info = subprocess.run([_program(engine), "info", "--format={{.SecurityOptions}}"], capture_output=True)
     return b"rootless" in info.stdout
+
+
+def _check_podman_sees(path: str) -> None:
+    """A rootless podman stays in one mount namespace. If mounts do not reach it, it binds the empty folder below."""
+    if shutil.which("podman") and any(mount.path == path and not mount.shared for mount in linux.mounts()):
+        seen = subprocess.run(["podman", "unshare", "stat", "--format=%d", "--", path], capture_output=True).stdout
+        if seen and int(seen) != os.stat(path).st_dev:
+            raise HostError(
+                "rootless podman cannot see the sandbox, since new mounts do not propagate on this host; "
+                "have root run `mount --make-rshared /` and run `podman system migrate`, or use another runtime"
+            )
 
 
 def _ours(box: HasPath) -> list[Path]:

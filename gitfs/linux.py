@@ -75,6 +75,7 @@ class Mount(NamedTuple):
     path: str
     kind: str
     source: str
+    shared: bool  # its copies in other namespaces follow it
 
 
 def mounts(pid: int | str = "self") -> list[Mount]:
@@ -84,7 +85,8 @@ def mounts(pid: int | str = "self") -> list[Mount]:
         fields, (kind, source, _) = before.split(b" "), after.split(b" ", 2)
         path = re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), fields[4])
         numbers = int(fields[0]), int(fields[2].partition(b":")[2])
-        found.append(Mount(*numbers, os.fsdecode(path), kind.decode(), os.fsdecode(source)))
+        shared = any(field.startswith(b"shared:") for field in fields[6:])
+        found.append(Mount(*numbers, os.fsdecode(path), kind.decode(), os.fsdecode(source), shared))
     return found
 
 

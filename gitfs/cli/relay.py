@@ -5,15 +5,12 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-
-from gitfs import linux
 
 _PASSED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _JOB_CONTROL = {signal.SIGTSTP, signal.SIGCONT, signal.SIGWINCH}
 _SI_KERNEL = 0x80  # as the terminal's signals are sent
-_PR_SET_PDEATHSIG = 1
 
 
 def run(argv: Sequence[str], runtime: str | None, env: Mapping[str, str], prepare: Callable[[], None]) -> int:
@@ -24,14 +21,11 @@ def run(argv: Sequence[str], runtime: str | None, env: Mapping[str, str], prepar
     # bubblewrap passes no signal on, and dies of any. So it is kept from the terminal's, and we go around it.
     around = runtime == "bubblewrap"
     numbers = {n for n in _PASSED | (_JOB_CONTROL if around else set()) if signal.getsignal(n) != signal.SIG_IGN}
-    # Only the client of an engine can stop its container.
-    if_we_die = signal.SIGTERM if runtime in ("podman", "docker") else signal.SIGKILL
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*numbers, signal.SIGCHLD})
 
     def in_child() -> None:
         prepare()
-        linux.libc.prctl(_PR_SET_PDEATHSIG, if_we_die)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     process = subprocess.Popen(argv, env=env, preexec_fn=in_child, close_fds=bool(runtime), start_new_session=around)
@@ -44,12 +38,24 @@ def run(argv: Sequence[str], runtime: str | None, env: Mapping[str, str], prepar
 
     for number in numbers:  # a library's thread, which has not blocked them, may be given one
         signal.signal(number, lambda number, _: pass_on(number))
-    while (status := process.poll()) is None:
-        if (got := signal.sigtimedwait({*numbers, signal.SIGCHLD}, 1)) and got.si_signo in numbers:
-            pass_on(got.si_signo, got.si_code == _SI_KERNEL)
+    # The other runtimes would leave their container running if they were killed outright.
+    with _if_we_die(process.pid, "KILL" if around or not runtime else "TERM"):
+        while (status := process.poll()) is None:
+            if (got := signal.sigtimedwait({*numbers, signal.SIGCHLD}, 1)) and got.si_signo in numbers:
+                pass_on(got.si_signo, got.si_code == _SI_KERNEL)
     for number in numbers:
         signal.signal(number, signal.SIG_IGN)
     return status if status >= 0 else 128 - status
+
+
+@contextlib.contextmanager
+def _if_we_die(pid: int, name: str) -> Iterator[None]:
+    """The kernel's own parent-death signal is lost when a command changes its user, or execs from a thread."""
+    script = ["/bin/sh", "-c", f"read _ || kill -s {name} {pid}"]
+    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+    with subprocess.Popen(script, stdin=pipe, stdout=nowhere, stderr=nowhere, start_new_session=True) as watcher:
+        yield
+        watcher.communicate(b"\n")
 
 
 def _pass_into_bubblewrap(bubblewrap: subprocess.Popen[bytes], number: int, from_terminal: bool) -> None:

@@ -172,7 +172,7 @@ class FuseOverlay(Backend):
                 raise Busy(f"{disk.source} is still mounted; end the processes that use it")
             stack.callback(os.close, lock)
             # We mount and it serves, because it would drop the name by which we find the mount.
-            access = "default_permissions,noatime" + ",allow_other" * (os.geteuid() == 0)
+            access = "default_permissions" + ",allow_other" * (os.geteuid() == 0)
             fuse = connection.attach(target, disk.source, self.name, access, read_only=read_only)
             stack.callback(os.close, fuse)
             # With writeback, a fork or a quota would miss what has been written to files that are still open.

@@ -1,0 +1,75 @@
+"""Roots whose daemon has another back end, or runs as an ordinary user."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from gitfs import linux
+from tests.rootless import ordinary_user
+from tests.support import GITFS, Host, run
+
+
+class HostOf(Host):
+    """Every command runs behind `prefix`. An ordinary user's mounts can be reached only that way."""
+
+    def __init__(self, folder, user, settings):
+        super().__init__(folder)
+        self.user = user
+        self.uid, self.gid = (user.uid, user.gid) if user else (os.geteuid(), os.getegid())
+        variables = {"GITFS_ROOT": self.root, "GITFS_REMOTE": self.remote, **settings}
+        self.prefix = [*(user.prefix if user else []), "env", *(f"{key}={value}" for key, value in variables.items())]
+
+    def cli(self, *arguments, **options):
+        return run(*self.prefix, *GITFS, *arguments, **options)
+
+    @contextlib.contextmanager
+    def running(self, *arguments, **options):
+        """`gitfs run` in the background. Its input ends with the block, which must end the command."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([*self.prefix, *GITFS, "run", *map(str, arguments)], **pipes | options) as process:
+            try:
+                yield process
+                if process.stdin:
+                    process.stdin.close()
+                process.wait(60)
+            finally:
+                process.kill()
+
+    def sh(self, folder, script, **options) -> str:
+        line = ["sh", "-ec", f'cd "$0"\n{script}', folder]
+        return os.fsdecode(run(*self.prefix, *line, **options).stdout).strip()
+
+    def publish(self, origin):
+        """Git will not read a repository that another user owns. Commit no more to it afterwards."""
+        if self.user:
+            self.user.give(origin.path)
+
+    def mounts(self):
+        table = linux.mounts(self.user.pid if self.user else "self")
+        return [m.path for m in reversed(table) if m.source.startswith("gitfs") and self.folder in Path(m.path).parents]
+
+
+@contextlib.contextmanager
+def new_host(*, rootless=False, shared=False, **settings):
+    """`settings` are environment variables."""
+    with contextlib.ExitStack() as stack:
+        if rootless:
+            user = stack.enter_context(ordinary_user(shared=shared))
+            host = HostOf(user.home, user, settings)
+        else:
+            host = HostOf(Path(tempfile.mkdtemp(prefix="gitfs-test-")), None, settings)
+            stack.callback(shutil.rmtree, host.folder, ignore_errors=True)
+            host.folder.chmod(0o755)
+        try:
+            yield host
+        finally:
+            problems = host.tear_down()
+        assert not problems
+
+
+def disks(host, sandbox) -> list[Path]:
+    """The folders that still hold a sandbox's writes."""
+    return list((host.root / "private/disks").glob(f"{sandbox}-*"))

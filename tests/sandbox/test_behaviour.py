@@ -1,0 +1,131 @@
+"""One suite on plain disk and on every back end. DIFFERENCES is the table in docs/semantics.md."""
+
+import contextlib
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from gitfs.sandbox.backends import KERNEL_OPTIONS
+from tests.hosts import new_host
+from tests.sandbox.behaviour import CHECKS, FILES
+from tests.support import run
+
+SUITE = ["env", f"PYTHONPATH={Path(__file__).parents[2]}", sys.executable, "-B", "-m", "tests.sandbox.behaviour"]
+BEST, NO_METACOPY, NO_XINO, USERXATTR = KERNEL_OPTIONS
+
+# Whether the user is an ordinary one, the backend setting, and the back end that `gitfs run` must then use.
+PLACES = {
+    "overlayfs": (False, "", "overlayfs"),
+    "overlayfs-without-metacopy": (False, f"overlayfs:{NO_METACOPY}", "overlayfs"),
+    "overlayfs-without-xino": (False, f"overlayfs:{NO_XINO}", "overlayfs"),
+    "overlayfs-userxattr": (False, f"overlayfs:{USERXATTR}", "overlayfs"),
+    "fuse-overlayfs-as-root": (False, "fuse-overlayfs", "fuse-overlayfs"),
+    "fuse-overlayfs": (True, "fuse-overlayfs", "fuse-overlayfs"),
+    "userns": (True, "", "userns"),
+}
+_KERNEL = {"shows_a_write_to_an_earlier_mapping": "stale"}
+_NO_REDIRECT = {"renames_a_directory": "EXDEV", "git_moves_a_directory": "EXDEV"}
+_FUSE = _NO_REDIRECT | {
+    "shows_a_write_to_an_earlier_reader": "stale",
+    "takes_any_name": "EINVAL ENAMETOOLONG",
+    "renames_a_directory_made_in_a_deleted_ones_place": "the deleted one comes back",
+}
+DIFFERENCES = {
+    "overlayfs": _KERNEL,
+    "overlayfs-without-metacopy": _KERNEL,
+    "overlayfs-without-xino": _KERNEL | {"has_one_device": "several"},
+    "overlayfs-userxattr": _KERNEL | _NO_REDIRECT,
+    "fuse-overlayfs-as-root": _FUSE,
+    "fuse-overlayfs": _FUSE,
+    "userns": _KERNEL | _NO_REDIRECT | {"renames_one_hard_link_over_another": "ESTALE"},
+}
+
+
+def commit_files(origin):
+    origin.commit({f"{check}/{name}": content for check in CHECKS for name, content in FILES.items()})
+
+
+@pytest.fixture(scope="module", params=PLACES)
+def place(request):
+    """A host with test/suite, whose tip is served as a thin view over its parent's."""
+    rootless, setting, _ = PLACES[request.param]
+    if not rootless and os.geteuid():
+        pytest.skip("this back end needs root")
+    with new_host(rootless=rootless, GITFS_BACKEND=setting) as host:
+        origin = host.origin("test/suite")
+        commit_files(origin)
+        first, second, *_ = CHECKS
+        origin.commit({f"{first}/a": "old", f"{first}/gone/a": "old", f"{first}/d/gone": "old", f"{second}/d/e": "old"})
+        origin.git("revert", "--no-edit", "HEAD")
+        host.name = request.param
+        host.publish(origin)
+        host.cli("mount", "test/suite@main~1")
+        yield host
+
+
+def assert_found(output, differences):
+    found = json.loads(output)
+    wrong = [f"{name}: {found[name]}" for name in CHECKS if found[name] != differences.get(name, "ok")]
+    assert not wrong, "\n".join(wrong)
+
+
+def test_plain_disk(origin):
+    commit_files(origin)
+    honoured = {} if os.statvfs(origin.path).f_flag & os.ST_NOSUID else {"ignores_setuid_and_devices": "honoured"}
+    assert_found(run(*SUITE, cwd=origin.path).stdout, honoured)
+
+
+def test_sandbox(place):
+    """The suite's edits then test the patch and a fork, which are both made from the upper."""
+    listing = r"find . -path ./.git -prune -o -printf '%p %M %l\n' -type f -exec cksum {} + | sort | cksum"
+    script = f"""
+        pwd; start=$(git rev-parse HEAD); {shlex.join(SUITE)}
+        {listing}
+        git add -A; git diff --cached --binary $start > {place.folder}/expected.patch; echo written; cat
+    """
+    with place.running("test/suite@main", "--", "sh", "-ec", script) as process:
+        path, output, listed, _ = (process.stdout.readline().strip() for _ in range(4))
+        assert_found(output, DIFFERENCES[place.name])
+        assert [row["backend"] for row in place.json("list") if row["path"] == path] == [PLACES[place.name][2]]
+        assert place.client().sandbox(path).diff() == (place.folder / "expected.patch").read_bytes()
+        assert place.sh(place.out("fork", path), listing) == listed
+    assert process.returncode == 0
+
+
+def test_read_only(place):
+    attempts = ["echo x > new", "echo x >> a", "rm a", "mv a b", "chmod 600 a", "mkdir n", "touch a", "git add -A"]
+    script = f"cd {next(iter(CHECKS))}; cat a; git status --porcelain" + "".join(f"; {line}" for line in attempts)
+    result = place.cli("run", "test/suite@main", "--read-only", "--", "sh", "-c", script, check=False)
+    assert result.stdout == b"first\n"
+    assert result.stderr.count(b"Read-only file system") == len(attempts)
+
+
+@pytest.mark.parametrize("place", ["overlayfs", "fuse-overlayfs", "userns"], indirect=True)
+def test_eight_sandboxes_never_see_each_others_writes(place):
+    script = f"""
+        cd {next(iter(CHECKS))}; echo $0 >> a; echo $0 > new$0; rm -r d; mkdir d; touch d/$0; git add -A
+        echo written; cat; cat a new*; ls d; git status --porcelain | grep -c new
+    """
+    with contextlib.ExitStack() as stack:
+        runs = [stack.enter_context(place.running("test/suite", "--", "sh", "-ec", script, str(n))) for n in range(8)]
+        assert [process.stdout.readline() for process in runs] == ["written\n"] * 8
+        for number, process in enumerate(runs):
+            assert process.communicate(timeout=60)[0].split() == ["first", *[str(number)] * 3, "1"]
+
+
+@pytest.mark.parametrize("place", ["overlayfs", "fuse-overlayfs-as-root"], indirect=True)
+def test_another_owner_can_work_and_gains_nothing_from_setuid_or_devices(place):
+    path, check = place.out("mount", "test/suite", "--owner", "1234:5678"), next(iter(CHECKS))
+    place.sh(path, f"cp /usr/bin/id {check}/id; chmod 4755 {check}/id; mknod -m 666 {check}/zero c 1 5")
+    become = ["setpriv", "--reuid=1234", "--regid=5678", "--clear-groups"]
+    script = """
+        ./id -u; head -c1 zero 2>/dev/null || echo refused; rm -f id zero
+        echo more >> d/a; echo new > new; git add -A; git commit -qm work; git status --porcelain
+        find .. -printf '%U:%G\n' | sort -u
+    """
+    result = run(*become, "sh", "-ec", script, cwd=f"{path}/{check}", env=os.environ | {"HOME": "/nonexistent"})
+    assert result.stdout.split() == [b"1234", b"refused", b"1234:5678"]

@@ -1,0 +1,301 @@
+"""`gitfs run` and `gitfs.containers`, on the host and in real runtimes, as root and as an ordinary user."""
+
+import contextlib
+import fcntl
+import os
+import re
+import select
+import signal
+import sys
+import termios
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import gitfs
+from gitfs import containers, linux
+from tests import runtimes
+from tests.hosts import disks, new_host
+from tests.support import GITFS, eventually, run
+
+RUNTIMES = ["bubblewrap", "podman", "apptainer"]
+COLD = {f"cold/{number}": f"{number}\n" * 50_000 for number in range(4)}
+
+
+@contextlib.contextmanager
+def _machine(rootless, shared=True):
+    with new_host(rootless=rootless, shared=shared, PATH=f"{Path(sys.executable).parent}:{runtimes.PATH}") as host:
+        podman = host.folder / "podman"
+        host.prefix += [f"{key}={value}" for key, value in runtimes.podman_settings(podman).items()]
+        host.prefix.append(f"APPTAINER_CONFIGDIR={host.folder}/apptainer")
+        host.image = runtimes.build_root(host.folder / "image")
+        origin = host.origin("pallets/flask")
+        origin.commit({"README": "hello\n", "plain": "echo no x bit\n", **COLD})
+        origin.git("tag", "2.3.0")
+        if host.user:
+            host.user.give(host.folder)
+        try:
+            yield host
+        finally:
+            for pause in host.folder.glob("*/**/tmp/pause.pid"):  # a rootless podman keeps its namespaces in this
+                os.kill(int(pause.read_text()), signal.SIGKILL)
+
+
+@pytest.fixture(scope="module")
+def root():
+    if os.geteuid():
+        pytest.skip("this test needs root")
+    with _machine(rootless=False) as host:
+        yield host
+
+
+@pytest.fixture(scope="module")
+def user():
+    with _machine(rootless=True) as host:
+        yield host
+
+
+@pytest.fixture(params=["root", "user"])
+def machine(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(autouse=True)
+def release_all(request):
+    hosts = [request.getfixturevalue(name) for name in ("machine", "root") if name in request.fixturenames]
+    yield
+    assert not [line for host in hosts for line in host.clear()]
+
+
+def inside(host, runtime, *options):
+    """The arguments of `gitfs run`, up to the command."""
+    if runtime:
+        runtimes.require(runtime)
+        options = ("--runtime", runtime, "--image", str(host.image), *options)
+    return ["pallets/flask", *options, "--"]
+
+
+def tell(process, line):
+    print(line, file=process.stdin, flush=True)
+    return process.stdout.readline().strip()
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_container_has_its_sandbox_and_nothing_else_of_ours(machine, runtime):
+    other = machine.out("mount", "pallets/flask")
+    script = """
+        pwd; cat /etc/image; echo edit >> README; git status --porcelain; git commit -qam work
+        git rev-list --count HEAD; grep -c ' /work/a b .*nosuid,nodev' /proc/mounts || :
+        find / -path /proc -prune -o -path /sys -prune -o \\( -name README -o -name socket \\) -print 2>/dev/null || :
+        echo ---; cat /proc/mounts /proc/[0-9]*/environ 2>/dev/null || :; exit 42
+    """.replace("/work/a b ", "/work/a.040b,c:d ")
+    arguments = inside(machine, runtime, "--workdir", "/work/a b,c:d")
+    env = os.environ | {"TOKEN": "a-secret", "APPTAINER_BIND": str(machine.folder)}
+    result = machine.cli("run", *arguments, "sh", "-ec", script, check=False, env=env)
+    seen, _, details = result.stdout.decode().partition("---\n")
+    assert seen.splitlines() == ["/work/a b,c:d", "built", " M README", "2", "1", "/work/a b,c:d/README"], result.stderr
+    assert result.returncode == 42
+    assert not [
+        word for word in (f"{machine.root}/private", Path(other).name, "fuse.gitfs", "a-secret") if word in details
+    ]
+    assert [row["path"] for row in machine.json("list")] == [other]
+
+
+def test_bubblewrap_with_no_image_has_only_the_systems_folders(machine):
+    runtimes.require("bubblewrap")
+    script = "git status --porcelain; touch /usr/new /etc/new 2>/dev/null; ls -A / /tmp"
+    listed = set(machine.out("run", "pallets/flask", "--runtime", "bubblewrap", "--", "sh", "-c", script).split())
+    system = {"bin", "etc", "lib", "lib32", "lib64", "libx32", "run", "sbin", "usr"}
+    assert listed - system == {"/:", "/tmp:", "dev", "proc", "testbed", "tmp"}
+    assert not os.path.exists("/usr/new")
+
+
+def test_bubblewrap_hides_a_root_that_lies_in_a_folder_it_binds(root):
+    runtimes.require("bubblewrap")
+    with root.client().mount("pallets/flask", offline=True) as box:
+        options = containers.command(box, "bubblewrap", ["true"], image=root.folder)
+        options[options.index("--") :] = ["--ro-bind", root.image / "bin/busybox", "/ls", "/ls", "-A", "/root"]
+        assert run(*options).stdout == b""
+
+
+@pytest.mark.parametrize("runtime", [None, *RUNTIMES])
+def test_a_command_that_cannot_start_gives_126_or_127(root, runtime):
+    for name, status in (("no-such-program", 127), ("./plain", 126)):
+        result = root.cli("run", *inside(root, runtime), name, check=False)
+        assert result.returncode == status and name.encode() in result.stderr
+    assert root.client().sandboxes() == []
+
+
+@pytest.mark.parametrize("runtime", [None, *RUNTIMES])
+def test_signals_reach_the_command_and_its_death_is_the_status(machine, runtime):
+    script = "trap 'echo usr1' USR1; trap 'echo int' INT; echo ready; while :; do sleep 0.05; done"
+    with machine.running(*inside(machine, runtime), "sh", "-c", script) as process:
+        assert process.stdout.readline() == "ready\n"
+        for number, answer in ((signal.SIGUSR1, "usr1\n"), (signal.SIGINT, "int\n")):
+            process.send_signal(number)
+            assert process.stdout.readline() == answer
+        process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert machine.client().sandboxes() == []
+
+
+@pytest.mark.parametrize("runtime", [None, *RUNTIMES])
+def test_the_command_has_the_terminal_and_may_outlive_a_ctrl_c(root, runtime):
+    script = """
+        trap 'n=$((n+1))' INT; test -t 0 -a -t 1 && echo terminal; until [ "$n" ]; do sleep 0.05; done
+        echo interrupted; until read word; do :; done; echo "got $word"; exit 3
+    """
+    screen, terminal = os.openpty()
+    ends = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    control = {"start_new_session": True, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
+    with (
+        open(screen, "r+b", buffering=0) as keys,
+        open(terminal),
+        root.running(*inside(root, runtime), "sh", "-c", script, **ends, **control) as process,
+    ):
+        for wanted, typed in ((b"terminal", b"\x03"), (b"interrupted", b"word\n"), (b"got word", b"")):
+            shown = b""
+            while wanted not in shown:
+                assert select.select([keys], [], [], 30)[0], shown
+                shown += keys.read(1000)
+            keys.write(typed)
+    assert process.returncode == 3
+
+
+@pytest.mark.parametrize("runtime", [None, *RUNTIMES])
+def test_killing_gitfs_run_ends_the_command_and_frees_the_sandbox(machine, runtime):
+    with machine.running(*inside(machine, runtime), "sh", "-c", "echo ready; exec sleep 100") as process:
+        assert process.stdout.readline() == "ready\n"
+        (box,) = machine.client().sandboxes()
+        process.kill()
+        assert select.select([process.stdout], [], [], 30)[0] and process.stdout.read() == ""
+    eventually(lambda: not disks(machine, box.id))
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_running_container_refuses_reset_and_outlives_release(machine, runtime):
+    with machine.running(*inside(machine, runtime), "sh") as process:
+        assert tell(process, "echo kept > new; echo ready") == "ready"
+        (box,) = machine.client().sandboxes()
+        with pytest.raises(gitfs.Busy, match="is in use"):
+            box.reset()
+        assert b"+kept" in box.diff()
+        box.close()
+        machine.cli("gc")
+        assert tell(process, "echo more >> README; cat new README cold/0 | head -3 | xargs") == "kept hello more"
+        assert disks(machine, box.id)
+    assert process.returncode == 0
+    eventually(lambda: not disks(machine, box.id))
+
+
+def test_running_containers_see_no_error_across_restarts_and_kills(machine):
+    def kill(role):
+        for pid in machine.pids(role):
+            os.kill(pid, signal.SIGKILL)
+            eventually(lambda pid=pid: linux.start_time(pid) is None)
+
+    machine.allow_errors()
+    blows = [lambda: machine.cli("daemon", "restart"), *(lambda r=r: kill(r) for r in ("worker", "keeper", "daemon"))]
+    with contextlib.ExitStack() as stack:
+        shells = [stack.enter_context(machine.running(*inside(machine, name), "sh")) for name in RUNTIMES]
+        assert [tell(shell, "echo ready") for shell in shells] == ["ready"] * 3
+        for blow, (name, content) in zip(blows, COLD.items(), strict=True):
+            blow()
+            for shell in shells:  # O_DIRECT goes past the page cache, so each read needs a worker
+                read = f"dd if={name} iflag=direct bs=4096 2>/dev/null | wc -c && echo x >> README"
+                assert tell(shell, read) == str(len(content))
+        for box in machine.client().sandboxes():
+            assert box.diff().count(b"+x\n") == len(blows)
+    assert [shell.returncode for shell in shells] == [0] * 3
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_container_runs_as_the_owner(root, runtime):
+    script = "id -u; id -g; echo x > new; git add new; git status --porcelain"
+    owner = "65534:65534" if runtime == "apptainer" else "1234:5678"  # Apptainer wants a user that the host knows
+    seen = root.out("run", *inside(root, runtime, "--owner", owner), "sh", "-ec", script)
+    assert seen.splitlines() == [*owner.split(":"), "A  new"]
+
+
+def test_an_images_own_user_gets_the_files(machine):
+    runtimes.require("podman")
+    machine.sh(machine.image, "tar c . | podman import -q --change 'USER agent' - localhost/agent")
+    arguments = ["pallets/flask", "--runtime", "podman", "--image", "localhost/agent", "--"]
+    seen = machine.out("run", *arguments, "sh", "-ec", "id -u; stat -c %u README; git commit -qm x --allow-empty")
+    assert seen.split() == ["0" if machine.user else "1234"] * 2
+
+
+def test_a_rootless_podman_that_would_bind_an_empty_folder_is_refused():
+    runtimes.require("podman")
+    if os.geteuid():
+        pytest.skip("only root can turn propagation off")
+    with _machine(rootless=True, shared=False) as host:
+        arguments = ["run", *inside(host, "podman"), "cat", "README"]
+        assert host.out(*arguments) == "hello"  # its namespace is made now, with this sandbox in it
+        assert "make-rshared" in host.refused(*arguments)
+        assert host.json("list") == []
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_an_awkward_path_stays_one_path(root, runtime):
+    runtimes.require(runtime)
+    path = root.folder / f'{runtime} a,ro=true:b "c" $d'
+    program = f"""
+import gitfs, gitfs.containers, subprocess
+with gitfs.Client().mount("pallets/flask", path={str(path)!r}) as box:
+    argv = ["sh", "-c", 'echo "$0" > README', "$HOME `id`"]
+    subprocess.run(gitfs.containers.command(box, {runtime!r}, argv, image={str(root.image)!r}), check=True)
+    print((box.path / "README").read_text())
+"""
+    assert run(*root.prefix, sys.executable, "-c", program).stdout.strip() == b"$HOME `id`"
+
+
+def test_docker_gets_podmans_bind_arguments(tmp_path):
+    box = SimpleNamespace(path=tmp_path / 'a,b "c"')
+    assert containers.bind_arguments(box, "docker") == containers.bind_arguments(box, "podman")
+    with pytest.raises(gitfs.InvalidInput, match="cannot bind"):
+        containers.bind_arguments(SimpleNamespace(path="/a\nb"), "docker")
+    with pytest.raises(gitfs.InvalidInput, match="unknown"):
+        containers.bind_arguments(box, "lxc")
+    with pytest.raises(gitfs.InvalidInput, match="list of words"):
+        containers.command(box, "bubblewrap", "ls -l")
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ("--image x", "add --runtime"),
+        ("--runtime podman", "needs an image"),
+        ("--runtime podman --image=--privileged", "is not an image"),
+        ("--runtime bubblewrap --image /nonexistent", "is not a folder"),
+        ("--runtime bubblewrap --workdir relative", "absolute path"),
+        ("--runtime bubblewrap --workdir /a/..", "absolute path"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_starts(own_host, options, complaint):
+    assert complaint in own_host.refused("run", "a/b", *options.split(), "--", "true")
+    assert not own_host.root.exists()
+
+
+def test_a_missing_runtime_is_named(own_host):
+    line = own_host.refused("run", "a/b", "--runtime", "bubblewrap", "--", "true", env=os.environ | {"PATH": "/none"})
+    assert "install bubblewrap" in line
+
+
+def test_on_the_host_the_command_keeps_its_environment_input_and_descriptors(machine):
+    inner = 'cat - /dev/fd/3; echo $WORD; [ "$PWD" = "$(pwd -P)" ]'
+    script = f"echo in | WORD=kept {' '.join(GITFS)} run pallets/flask -- sh -ec '{inner}' 3< image/etc/image"
+    assert machine.sh(machine.folder, script).split() == ["in", "built", "kept"]
+
+
+def test_the_manuals_examples_run(root):
+    for runtime in RUNTIMES:
+        runtimes.require(runtime)
+    text = (Path(__file__).parents[1] / "docs/containers.md").read_text()
+    examples = re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL)
+    root.sh(root.image, "tar c . | podman import -q - localhost/task; ln -s image ../rootfs")
+    assert {kind for kind, _ in examples} == {"sh", "python"}
+    for kind, code in examples:
+        run(*root.prefix, *(["sh", "-ec"] if kind == "sh" else [sys.executable, "-c"]), code, cwd=root.folder)
+    assert root.client().sandboxes() == []
