@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import threading
 from collections.abc import Collection
 from pathlib import Path
 
@@ -57,7 +58,9 @@ class _Unignored(Changes):
 
 def diff(repo: Repo, tree: bytes, root: int, upper: Path, layer: Collection[bytes], tmp: Path, form: str) -> bytes:
     """`root` is the sandbox's mount, `tree` its starting state, and `layer` the paths that its layer adds."""
-    with scratch(tmp) as folder, contextlib.ExitStack() as stack:
+    stack = contextlib.ExitStack()
+    try:
+        folder = stack.enter_context(scratch(tmp))
         stack.callback(shutil.rmtree, folder, ignore_errors=True)  # sooner done than a process is started
         changes = _Unignored(repo, folder, layer, stack)
         try:
@@ -66,3 +69,5 @@ def diff(repo: Repo, tree: bytes, root: int, upper: Path, layer: Collection[byte
         except PermissionError:
             raise InvalidInput("a directory of the sandbox is unreadable; run `chmod -R u+rX` on it") from None
         return changes.patch(*FORMS[form])
+    finally:
+        threading.Thread(target=stack.close, daemon=True).start()  # the caller need not wait for it

@@ -14,7 +14,7 @@ from gitfs.files import opened
 from gitfs.sandbox import changes, diff
 from gitfs.store.repo import Repo
 from tests import trees
-from tests.support import dump, git, run, write
+from tests.support import dump, eventually, git, run, write
 
 FILES = {"a": "one\n", "d/b": "two\n", "d/e/c": "three\n", "other/x": "x\n", ".gitignore": "*.log\nbuild/\n"}
 IGNORES = [b"*.txt", b"a/", b"/E", b"!b.txt", b"a*", b"!a.b", b"**/d.c", b"sp ace"]
@@ -263,4 +263,4 @@ def test_the_cost_follows_the_changes(host, fs, origin):
         before = host.requests()
         assert b"+edited" in box.diff()
         assert host.requests() - before < 30
-    assert not list((host.root / "private/tmp").iterdir())
+    eventually(lambda: not list((host.root / "private/tmp").iterdir()))
