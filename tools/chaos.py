@@ -1,6 +1,6 @@
 """Rollouts read uncached files, write, and check every byte, while gitfs's processes are killed at random.
 
-Exits with 1 on any error, wrong byte, lost write or leftover, if nothing was killed, or if the median pause is too long.
+Exits with 1 on any error, wrong byte, lost write or leftover, if nothing was killed, or on a long median pause.
 """
 
 import argparse

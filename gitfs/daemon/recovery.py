@@ -5,15 +5,31 @@ import os
 import time
 from pathlib import Path
 
-from gitfs import linux
+from gitfs import host, linux
 from gitfs.daemon.record import Lease, Record
 from gitfs.daemon.sandboxes import Box, Sandboxes
 from gitfs.daemon.views import Views
 from gitfs.errors import GitfsError, HostError
-from gitfs.files import read_record
+from gitfs.files import read_record, write_record
+from gitfs.layout import Layout
 from gitfs.logs import log
-from gitfs.sandbox.backends import NamespaceOverlay
+from gitfs.sandbox import backends
+from gitfs.sandbox.backends import Backend, KernelOverlay, NamespaceOverlay
 from gitfs.sandbox.disk import Disk
+
+
+def choose_backend(layout: Layout, wanted: str | None) -> tuple[Backend, str]:
+    """On a full disk every trial mount fails, and the sandboxes that fill it need the back end that they have."""
+    note = layout.private / "backend.json"
+    if host.free_space(layout.private) <= host.LOW_DISK:
+        with contextlib.suppress(FileNotFoundError, GitfsError):
+            if (last := read_record(note))["wanted"] == wanted and last["options"]:
+                return KernelOverlay(layout, last["options"]), last["why"]
+    backend, why = backends.choose(layout, wanted)
+    with contextlib.suppress(OSError):
+        options = backend.options if isinstance(backend, KernelOverlay) else None
+        write_record(note, {"wanted": wanted, "options": options, "why": why}, durable=False)
+    return backend, why
 
 
 def recover(sandboxes: Sandboxes, views: Views, connection_is_new: bool) -> None:

@@ -23,7 +23,6 @@ from gitfs.fuse.table import Table
 from gitfs.layout import Layout
 from gitfs.logs import log
 from gitfs.processes import rotate_log
-from gitfs.sandbox import backends
 from gitfs.sandbox.quota import measure
 from gitfs.sandbox.shelf import Shelf
 from gitfs.store.cache import Cache
@@ -44,7 +43,7 @@ class Services:
         self.views = Views(layout, self.store, table, supervisor.fds[0])
         self.states = States(self.store, self.cache, self.views, self.layers)
         self.warming = Warming(self.views, settings.warm_budget, settings.workers)
-        backend, self.backend_reason = backends.choose(layout, settings.backend)
+        backend, self.backend_reason = recovery.choose_backend(layout, settings.backend)
         self.sandboxes = Sandboxes(layout, self.views, self.states, backend)
         self.monitor = Monitor(self.sandboxes, self.views, table, supervisor.board)
         self.upkeep = Upkeep(layout, self.store, self.cache, self.views, self.states)

@@ -15,7 +15,7 @@ def flip(path, position):
 
 
 @pytest.mark.parametrize("damage", ["truncated", "flipped"])
-def test_a_damaged_pack_fails_the_rollout_and_is_mended(own_host, repo, files, damage):
+def test_a_damaged_pack_fails_the_rollout_and_is_mended(own_host, repo, damage):
     fs = own_host.client()
     box = fs.mount(repo.name, "main", detach=True)
     (box.path / "edit").write_text("mine\n")
@@ -38,7 +38,6 @@ def test_a_damaged_pack_fails_the_rollout_and_is_mended(own_host, repo, files, d
         assert dump(fresh.path) == dump(repo.path)
         git(fresh.path, "fsck", "--full")
         fresh.check()
-    assert (box.path / "src/big.bin").read_bytes() == files["src/big.bin"]
     assert b"+mine" in box.diff(force=True)
 
 

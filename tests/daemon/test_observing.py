@@ -47,7 +47,7 @@ def test_status_metrics_logs_and_stack_dumps(own_host, repo, monkeypatch):
 
     assert len(events(own_host)) == len(own_host.log().splitlines()) > 0
     assert all(entry.keys() >= {"time", "level", "role", "pid", "event"} for entry in events(own_host))
-    for role, file in (("daemon", "server.py"), ("keeper", "keeper.py"), ("worker", "loop.py")):
+    for role, file in (("daemon", "server.py"), ("keeper", "keeper.py"), ("worker", "worker.py")):
         pid = own_host.pids(role)[0]
         os.kill(pid, signal.SIGUSR1)
         eventually(lambda file=file: f'{file}", line' in own_host.log())

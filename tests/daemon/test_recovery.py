@@ -20,6 +20,8 @@ EDITS = {"a.txt": "edited\n", "new/file": ("exec", "new\n"), "src/1.bin": None, 
 def edited(fs, repo, path=None):
     box = fs.mount(repo.name, "main", path, detach=True)
     write(box.path, EDITS)
+    with open(box.path / "src/3.bin", "ab") as file:  # copied up, where the others are replaced
+        file.write(b"more")
     (box.path / "src/2.bin").chmod(0o755)
     (box.path / "src").rename(box.path / "moved")
     return box, dump(box.path), box.diff()

@@ -142,6 +142,7 @@ def test_a_member_fetches_and_imports_only_what_they_could_read(served, repo):
     assert {row["name"] for row in served.json("repos")} == {repo.name, own.name}
 
     built = folder(served, "built", ALICE)
+    run("cp", "-r", repo.path / "a.txt", repo.path / "src", built)
     (built / "link").symlink_to(secret.path / "key")
     alice(fs.create_layer, "links", from_dir=built, base=f"{repo.name}@main")
     assert (alice(fs.mount, repo.name, "main", layer="links", detach=True).path / "link").is_symlink()
