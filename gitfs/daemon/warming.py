@@ -36,6 +36,7 @@ class Warming:
         self._lock = threading.Lock()
         self._holds: dict[str, _Hold] = {}
         self._warmed: dict[str, float] = {}
+        self._queued: set[str] = set()
         self._running: set[subprocess.Popen[bytes]] = set()
 
     @property
@@ -80,6 +81,10 @@ class Warming:
         if view.tree != view.base_tree and not self._is_fresh(view.id):
             self._match_base(view)
             self._warmed[view.id] = time.monotonic()
+            with self._lock:
+                if view.id in self._queued:  # rollouts mount together, and each pin would pass for a sandbox
+                    return
+                self._queued.add(view.id)
             self._views.pin(view.id)
             self._background.submit(self._finish, view)
 
@@ -108,6 +113,7 @@ class Warming:
                 else:  # its sandboxes have gone already
                     self._warmed.pop(view.id, None)
         finally:
+            self._queued.discard(view.id)
             self._views.unpin(view.id)
 
     def _release(self, view: str) -> None:

@@ -21,9 +21,7 @@ class Directories:
 
     @staticmethod
     def _is_answerable(request: wire.Request) -> bool:
-        if request.opcode == wire.LOOKUP:
-            return wire.is_quick(request.node) and wire.name_of(request) not in (b".", b"..")
-        return request.opcode == wire.READDIRPLUS and wire.is_quick(request.node)
+        return request.opcode in (wire.LOOKUP, wire.READDIRPLUS) and wire.is_quick(request.node)
 
     def learn(self, node: int, reply: bytes) -> None:
         if self._size > KEPT_BYTES:

@@ -40,7 +40,7 @@ class Loop:
     async def _read(self) -> None:
         try:
             await pyfuse3.main(1, _NEVER_SPAWN)
-        except* ConnectionError:
+        except* OSError:  # libfuse reports the end of the socket as EIO
             self._ended()
         if not self._retiring:
             self._ended()

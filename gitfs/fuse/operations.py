@@ -39,7 +39,7 @@ def _absent(timeout: int) -> EntryAttributes:
 
 
 class Operations(pyfuse3.Operations):
-    supports_dot_lookup = True
+    supports_dot_lookup = False
 
     def __init__(self, loop: Loop, board: Board, listings: Listings, content: Content) -> None:
         super().__init__()
@@ -73,16 +73,12 @@ class Operations(pyfuse3.Operations):
 
     async def lookup(self, parent_inode: InodeT, name: FileNameT, ctx: RequestContext | None = None) -> EntryAttributes:
         parent = self._node(parent_inode)
-        if name == b".":  # the overlay asks this to find a copied-up file's origin
-            return _attributes(parent_inode, parent)
         if parent_inode == ROOT:
             try:
                 found = self._listings.view_root(name)
             except Exception as error:
                 raise self._failed(ROOT, parent, error) from None
             return _attributes(*found) if found else _absent(0)
-        if name == b"..":
-            raise FUSEError(errno.ESTALE)
         listing = await self._listing(parent_inode, parent, dotgit.parts(parent, name)[0])
         entry = listing.by_name.get(name)
         return _attributes(entry[1], entry[2]) if entry else _absent(FOREVER)

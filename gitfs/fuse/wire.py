@@ -20,9 +20,12 @@ _LARGEST_ENTRY = _ENTRY.size + 256
 _RELAYED = {LOOKUP: 2, GETATTR: 16, READLINK: 0, READ: 40, READDIRPLUS: 40}
 _UNANSWERED = (FORGET, BATCH_FORGET, INTERRUPT)
 
-# ASYNC_READ, EXPORT_SUPPORT, DO_READDIRPLUS, PARALLEL_DIROPS and CACHE_SYMLINKS. Without AUTO_INVAL_DATA
+# ASYNC_READ, DO_READDIRPLUS, PARALLEL_DIROPS and CACHE_SYMLINKS. Without AUTO_INVAL_DATA
 # the kernel never asks whether cached data is stale; without the splice flags libfuse can use a socket.
-_FLAGS = 1 << 0 | 1 << 4 | 1 << 13 | 1 << 18 | 1 << 23
+_FLAGS = 1 << 0 | 1 << 13 | 1 << 18 | 1 << 23
+# INIT_EXT and NO_EXPORT_SUPPORT. Given file handles, an overlay finds an edited file's origin by its inode alone,
+# and may get a dentry with no parent, or one of another view that is then freed. Either makes it ESTALE for good.
+_EXTENDED, _NO_HANDLES = 1 << 30, 1 << 38 - 32
 _MINOR = 31
 
 
@@ -120,7 +123,8 @@ def own_answer(request: Request) -> bytes | None:
     if request.opcode == INIT:
         _, minor, _, offered = struct.unpack_from("<IIII", request.data, 40)
         limits = (256, 192, 4096, 1, MAX_READ // 4096)  # background, congestion, write, time step, pages
-        body = struct.pack("<IIIIHHIIH34x", 7, min(minor, _MINOR), MAX_READ, offered & _FLAGS, *limits)
+        flags = offered & (_FLAGS | _EXTENDED)
+        body = struct.pack("<IIIIHHIIH2xI28x", 7, min(minor, _MINOR), MAX_READ, flags, *limits, _NO_HANDLES)
         return reply(request.unique, body)
     if request.opcode == STATFS:  # the overlay refuses a lower without it
         return reply(request.unique, struct.pack("<40xIII28x", 4096, 255, 4096))

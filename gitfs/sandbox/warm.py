@@ -8,6 +8,7 @@ import os
 import sys
 
 ENTRY_COST = 1024  # a dentry and an inode
+SOUGHT = (".git", ".gitignore", ".ignore", ".rgignore", ".jj")  # what git and ripgrep look for in every directory
 
 
 class Warmer:
@@ -37,9 +38,10 @@ class Warmer:
                     self.read(entry.path)
                 elif entry.is_dir() and entry.name != ".git":
                     self.tree(entry.path, below and f"{below}/{entry.name}")
-            # The overlay asks the top view about each name first: let the kernel learn which are absent.
-            for name in os.listdir(below) if below else ():
-                os.path.lexists(f"{path}/{name}")
+            # Let the kernel learn which names are absent. The overlay asks the top view about each of the base's.
+            for name in (*SOUGHT, *(os.listdir(below) if below else ())):
+                os.access(f"{path}/{name}", os.F_OK, follow_symlinks=False)
+            self.used += ENTRY_COST
 
     def git(self, path: str) -> None:
         """All of `.git` but the packs' bodies, of which a rollout reads little."""

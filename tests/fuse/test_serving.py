@@ -129,3 +129,19 @@ def test_idle_views_are_freed_and_come_back(own_host, monkeypatch):
             assert (box.path / "d/f").read_text() == "content"
             assert git(box.path, "status", "--porcelain") == ""
         eventually(lambda: not os.listdir(own_host.root / "private/views"))
+
+
+def test_an_edited_file_does_not_depend_on_another_view_that_shares_its_inode(own_host, monkeypatch):
+    monkeypatch.setenv("GITFS_IDLE_VIEWS", "0")
+    origin, fs = own_host.origin(), own_host.client()
+    ours = origin.commit({"d/shared": "committed"})
+    distant = origin.commit({".gitattributes": "* -text\n"})
+    box, other = fs.mount(origin.name, ours), fs.mount(origin.name, distant)
+    (box.path / "d/shared").write_text("edited")
+    assert (other.path / "d/shared").read_text() == "committed"
+    child = box.fork()
+    assert (child.path / "d/shared").stat().st_size == 6
+    other.close()
+    eventually(lambda: len(os.listdir(own_host.root / "private/views")) == 2)
+    own_host.cli("daemon", "restart")  # or the keeper would remember the freed directory
+    assert (child.path / "d/shared").read_text() == (box.path / "d/shared").read_text() == "edited"

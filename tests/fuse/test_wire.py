@@ -44,7 +44,6 @@ def test_a_listing_answers_lookups_and_is_paged():
 
     assert ask(wire.LOOKUP, b"a\0") == wire.reply(2, entries[2][:128])
     assert ask(wire.LOOKUP, b"b\0")[16:24] == bytes(8)
-    assert ask(wire.LOOKUP, b".\0") is None
     pages = [ask(wire.READDIRPLUS, struct.pack("<QQI20x", 0, offset, 330))[16:] for offset in (0, 2, 4)]
     assert pages == [b"".join(entries[:2]), b"".join(entries[2:]), b""]
     directories.learn(6, wire.reply(2, entry(b"a", 1, valid=0)))
