@@ -178,11 +178,15 @@ class Supervisor:
     def stop(self) -> None:
         """End the keeper, its workers and the connection."""
         self.leave()
-        connection.unmount(self._layout.fuse)
-        with contextlib.suppress(FileNotFoundError):  # the root has been deleted
-            self._end_keeper(self.keeper)
-        for pid in of_root(self._layout.root).keys() - {os.getpid()}:  # a worker that hangs, or has lost its keeper
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-        if self._child:
-            self._child.wait()
+        try:
+            connection.unmount(self._layout.fuse)
+        finally:
+            # None has work left to finish, and one that hangs or has lost its keeper would never end by itself.
+            deadline = time.monotonic() + HUNG_AFTER
+            while (pids := of_root(self._layout.root).keys() - {os.getpid()}) and time.monotonic() < deadline:
+                for pid in pids:
+                    with contextlib.suppress(OSError):
+                        os.kill(pid, signal.SIGKILL)
+                time.sleep(0.005)
+            if self._child:
+                self._child.poll()

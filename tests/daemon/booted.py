@@ -13,6 +13,7 @@ USER = 48200
 _FILES = {
     "etc/os-release": "ID=gitfs-test\n",
     "etc/machine-id": "0123456789abcdef0123456789abcdef\n",
+    "etc/mtab": ("link", "../proc/self/mounts"),
     "etc/passwd": f"root:x:0:0::/:/bin/sh\nrollout:x:{USER}:{USER}::/home/rollout:/bin/sh\n",
     "etc/group": f"root:x:0:\nrollout:x:{USER}:\ntrainers:x:{USER + 1}:rollout\n",
     "etc/systemd/system/bare.target": "[Unit]\nWants=systemd-journald.socket systemd-journald.service\n",
@@ -59,11 +60,13 @@ def _cgroup(name: str):
 def booted(folder: Path, shared: Path):
     """`shared` is visible inside, at the same path."""
     write(folder, _FILES | {name: ("link", f"usr/{name}") for name in ("bin", "sbin", "lib", "lib64")})
+    folder.chmod(0o755)
     (folder / "usr").mkdir()
+    (folder / "root").mkdir(0o755)  # Python may be in it
     (folder / "home/rollout").mkdir(parents=True)
     os.chown(folder / "home/rollout", USER, USER)
     (empty := folder / "empty").mkdir()
-    programs = {"/usr", sys.prefix, os.path.realpath(sys.base_prefix), str(Path(__file__).parents[2])}
+    programs = {"/usr", "/etc/ssl/certs", sys.prefix, os.path.realpath(sys.base_prefix), str(Path(__file__).parents[2])}
     wants = [path for path in Path("/usr/lib/systemd/system").glob("*.wants") if path.is_dir()]
     name = f"gitfs-{os.urandom(4).hex()}"
     command = [
@@ -86,9 +89,14 @@ def booted(folder: Path, shared: Path):
                         return Booted(int(pid))
             return None
 
+        machine = None
         try:
             machine = eventually(init, 60)
             machine.run("mknod", "-m", "666", "/dev/fuse", "c", "10", "229")
             yield machine
+        except Exception:
+            if machine:
+                print(machine.run("journalctl", "--lines=60", "--output=cat", check=False))
+            raise
         finally:
             container.terminate()

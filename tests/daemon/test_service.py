@@ -35,10 +35,12 @@ def test_the_unit_verifies(own_host, tmp_path, monkeypatch, manager):
     monkeypatch.setenv("GITFS_WORKERS", "3")
     own_host.root = own_host.folder / AWKWARD
     install = ["service", "install", *(["--user"] if manager == "--user" else [])]
-    assert own_host.out(*install, "--dir", tmp_path) == str(path := tmp_path / "gitfs.service")
+    path = tmp_path / "gitfs.service"
+    assert own_host.out(*install, "--dir", tmp_path) == str(path)
     result = run("systemd-analyze", manager, "verify", path)
     assert b"gitfs" not in result.stdout + result.stderr
-    assert own_host.out(*install, "--print") == (text := path.read_text()).strip()
+    text = path.read_text()
+    assert own_host.out(*install, "--print") == text.strip()
     assert "GITFS_WORKERS=3" in text and "secret" not in text and not own_host.root.exists()
 
 
