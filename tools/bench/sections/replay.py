@@ -98,6 +98,16 @@ def _with_copies(bench: Bench, name: str, batches: list[list[Task]]) -> Run:
     return replay
 
 
+def _searches_alone(bench: Bench, batch: list[Task]) -> Run:
+    """The floor: a task's rollouts share a checkout that already exists."""
+    replay, checkouts = Run(bench), {}
+    for task in batch:
+        checkouts[task["instance_id"]] = target = bench.path()
+        peers.clone(bench.inputs.sympy().mirror, target, "--shared", commit=task["base_commit"])
+    replay.step(batch, lambda task: contextlib.nullcontext(checkouts[task["instance_id"]]))
+    return replay
+
+
 def measure(bench: Bench) -> Iterator[Row]:
     samples, rows, steps = bench.samples, bench.inputs.rows(), bench.inputs.size(STEPS, 2)
     if len(rows) < steps * TASKS:
@@ -111,6 +121,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     with bench.host(packs_of=builder) as host:
         runs["gitfs"] = _with_gitfs(bench, "gitfs", host, batches)
     runs[CLONE] = _with_copies(bench, CLONE, batches[:1])
+    runs["plain disk"] = _searches_alone(bench, batches[0])
     for name, replay in runs.items():
         for task, answers in replay.answers.items():
             same(f"what {name} found in {task}", answers, runs[COPY].answers[task])
@@ -130,4 +141,5 @@ def measure(bench: Bench) -> Iterator[Row]:
     note = f"{wall - ours.stepping:.1f} s of it between steps"
     yield Row(measure, wall, *best, faster=3, requests=samples.requests("gitfs"), note=note, chart="Replay: wall time")
     yield Row(measure, wall, *other)
+    yield Row(measure, wall, f"the searches alone (first step times {steps})", runs["plain disk"].stepping * steps)
     yield Row("The same plus `prefetch`, which builds the history packs", wall + samples["prefetch"], *best, faster=3)

@@ -30,7 +30,7 @@ def needs(inputs: Inputs) -> list[Repo]:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    for part in (_page_cache, _bursts, _reads_while_warming, _many):
+    for part in (_bursts, _reads_while_warming, _many, _page_cache):
         yield from part(bench)
 
 
@@ -156,7 +156,7 @@ def _page_cache(bench: Bench) -> Iterator[Row]:
             for _ in range(count):
                 same_lines("rg", rg(stack.enter_context(host.fs.mount(repo.name, "main")).path), expected)
         cached, slabs = (now - then for now, then in zip(_kernel_memory(), before, strict=True))
-    if cached < one_copy / 2 and not bench.inputs.quick:
+    if cached < 0.85 * one_copy and not bench.inputs.quick:
         raise Failed("the page cache shrank during the measurement; run it on a quiet machine")
     yield Row(
         f"Growth of the page cache after `rg` in {count} sandboxes", cached, "one copy of the tree", one_copy, "B",
