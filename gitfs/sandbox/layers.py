@@ -210,7 +210,8 @@ def _copies_of_sources(sources: dict[bytes, tuple[bytes, int]], statuses: dict[s
     sizes = {size for _, size in sources.values()} - {0}
     found = {}
     for path, status in sorted(statuses.items()):
-        if stat.S_ISREG(status.st_mode) and status.st_size in sizes:
+        # Every `pip install -e .` copies the licence into its metadata.
+        if stat.S_ISREG(status.st_mode) and status.st_size in sizes and ".dist-info/" not in path:
             header = hashlib.sha1(b"blob %d\0" % status.st_size, usedforsecurity=False)
             with open(path, "rb") as file:
                 if original := sources.get(hashlib.file_digest(file, header.copy).digest()):

@@ -394,6 +394,7 @@ def test_make_rebuilds_a_planted_bug_and_nothing_on_the_layers_own_commit(fs, or
 
 
 PROJECT = {
+    "LICENSE": "Use it freely.\n",
     ".gitignore": "__pycache__/\n",
     "pyproject.toml": '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n',
     "setup.py": """\
@@ -428,7 +429,8 @@ def test_a_c_extension_is_built_once_and_eight_sandboxes_run_its_tests(fs, origi
         install = ("install", "--no-index", "--no-build-isolation", "--no-cache-dir", "-e", ".")
         tools = os.environ | {"PYTHONPATH": sysconfig.get_path("purelib")}
         at_testbed(box, ".venv/bin/python", "-m", "pip", "--isolated", *install, env=tools, timeout=100)
-        assert fs.create_layer(name, sandbox=box)["anchored"] == []
+        made = fs.create_layer(name, sandbox=box)
+        assert (made["anchored"], made["copies"]) == ([], {})
 
     def rollout(number):
         with fs.mount(origin.name, "main", layer=name) as box:

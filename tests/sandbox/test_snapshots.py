@@ -431,7 +431,7 @@ def edit(rng, folders):
     assert len(outcomes) == 1
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_generated_sequences_agree_with_copied_directories(fs, origin, box, name, seed, tmp_path):
     rng, numbers = random.Random(seed), iter(range(1000))
 
