@@ -72,9 +72,12 @@ class Copier:
         return status.st_uid, status.st_gid
 
     def attributes(self, fd: int) -> dict[str, bytes]:
+        # Before Linux 6.9 a file's origin is a handle, which may lead into another view and go stale with it.
+        # A metacopy finds its data by path.
+        origin = (".overlay.origin",) if stat.S_ISREG(os.fstat(fd).st_mode) else ()
         found = {}
         for name in os.listxattr(fd):
-            if name != "security.selinux" and not name.endswith(".overlay.uuid"):
+            if name != "security.selinux" and not name.endswith((".overlay.uuid", *origin)):
                 try:
                     found[name] = os.getxattr(fd, name)
                 except OSError as error:
