@@ -27,6 +27,12 @@ class _Hold(NamedTuple):
     until: float
 
 
+def _is_cached(path: bytes) -> bool:
+    with contextlib.suppress(OSError), opened(path, os.O_RDONLY) as fd:
+        return linux.is_cached(fd)
+    return False
+
+
 class Warming:
     def __init__(self, views: Views, budget: int, workers: int) -> None:
         self._views = views
@@ -93,12 +99,8 @@ class Warming:
         assert view.base and view.base_tree
         top, base = (os.fsencode(self._views.mount_path(name)) + b"/" for name in (view.id, view.base))
         changed = self._views.differences(view.repo, view.tree, view.base_tree)
-        cached = view.base in self._warmed
-        for path, _, old in changed:
-            with contextlib.suppress(OSError):
-                if old and stat.S_ISREG(old.mode) and not cached:
-                    with opened(base + path, os.O_RDONLY) as fd:
-                        cached = linux.is_cached(fd)
+        replaced = [base + path for path, _, old in changed if old and stat.S_ISREG(old.mode)]
+        cached = any(map(_is_cached, replaced)) if replaced else view.base in self._warmed
         reader = warm.Warmer(self._budget)
         for path, new, _ in changed if cached else ():
             if new and stat.S_ISREG(new.mode):

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -50,6 +50,12 @@ def _canonical(mode: bytes) -> int:
     return stat.S_IFMT(value) if stat.S_ISDIR(value) or stat.S_ISLNK(value) else GITLINK
 
 
+def _safe(raw: Iterable[tuple[bytes, tuple[bytes, bytes]]]) -> dict[bytes, Entry]:
+    return {
+        name: Entry(_MODES.get(mode) or _canonical(mode), oid) for name, (mode, oid) in raw if not _UNSAFE.match(name)
+    }
+
+
 class Repo:
     def __init__(self, name: str, path: Path) -> None:
         self.name = name
@@ -85,18 +91,22 @@ class Repo:
             raise Damaged(f"object {oid.hex()} of {self.name} is over the limit of 4 GiB; keep it in LFS")
         return size
 
-    def tree(self, oid: bytes | None) -> dict[bytes, Entry]:
-        """A tree's entries, less those that no checkout may hold. None is the empty tree."""
+    def _raw_tree(self, oid: bytes | None) -> dict[bytes, tuple[bytes, bytes]]:
         if oid is None:
             return {}
         data = self.read(oid, b"tree")
         if len(data) > MAX_ENTRIES * 300 or len(entries := _ENTRY.findall(data)) > MAX_ENTRIES:
             raise Damaged(f"a directory of {self.name} has over {MAX_ENTRIES:,} entries; split it")
-        return {
-            name: Entry(_MODES.get(mode) or _canonical(mode), child)
-            for mode, name, child in entries
-            if not _UNSAFE.match(name)
-        }
+        return {name: (mode, child) for mode, name, child in entries}
+
+    def tree(self, oid: bytes | None) -> dict[bytes, Entry]:
+        """A tree's entries, less those that no checkout may hold. None is the empty tree."""
+        return _safe(self._raw_tree(oid).items())
+
+    def unlike(self, first: bytes | None, second: bytes | None) -> tuple[dict[bytes, Entry], dict[bytes, Entry]]:
+        """The entries of each tree that the other does not have."""
+        one, other = self._raw_tree(first).items(), self._raw_tree(second).items()
+        return (_safe(one - other), _safe(other - one)) if other else (_safe(one), {})
 
     def subtree(self, entry: Entry | None) -> dict[bytes, Entry]:
         return self.tree(entry.oid) if entry and entry.mode == DIRECTORY else {}
@@ -126,7 +136,8 @@ class Repo:
         found: Entry | None = Entry(DIRECTORY, tree)
         for name in path.split(b"/"):
             if name not in (b"", b"."):
-                found = self.subtree(found).get(name)
+                raw = self._raw_tree(found.oid if found and found.mode == DIRECTORY else None)
+                found = _safe([(name, raw[name])]).get(name) if name in raw else None
         return found
 
     def tree_of(self, commit: str) -> bytes:

@@ -17,9 +17,8 @@ _CONVERTING = re.compile(rb"\s(eol=crlf|ident\b|working-tree-encoding=)")
 _IDLE = (b"unspecified", b"unset", b"lf")
 
 
-def may_convert(repo: Repo, entries: dict[bytes, Entry]) -> bool:
-    """Whether this directory has rules that could change a file's bytes."""
-    entry = entries.get(ATTRIBUTES)
+def may_convert(repo: Repo, entry: Entry | None) -> bool:
+    """Whether a directory's `.gitattributes`, if it has one, could change a file's bytes."""
     return bool(entry and entry.mode in (FILE, EXECUTABLE) and _CONVERTING.search(repo.read(entry.oid)))
 
 

@@ -29,8 +29,9 @@ class Place(NamedTuple):
     converting: bool  # a directory above has rules that may change bytes
 
 
-def _entries(repo: Repo, tree: bytes | None) -> dict[bytes, Entry]:
-    return {name: entry for name, entry in repo.tree(tree).items() if entry != _EMPTY_TREE}
+def _unlike(repo: Repo, tree: bytes | None, base: bytes | None) -> list[dict[bytes, Entry]]:
+    """Git checks out no directory for an empty tree."""
+    return [{name: entry for name, entry in side.items() if entry != _EMPTY_TREE} for side in repo.unlike(tree, base)]
 
 
 def _tree_oid(entry: Entry | None) -> bytes | None:
@@ -43,7 +44,7 @@ def differences(
     """(path, entry, entry in `base`) for all that a top view would hold, lazily, parents first."""
     if prefix.count(b"/") > MAX_DEPTH:
         raise repo.too_large()
-    new, old = _entries(repo, tree), _entries(repo, base)
+    new, old = _unlike(repo, tree, base)
     changed = [name for name in new | old if new.get(name) != old.get(name)]
     for name in changed:
         yield prefix + name, new.get(name), old.get(name)
@@ -79,8 +80,9 @@ class WorkTree:
             raise repo.too_large()
         if not patient and tree and repo.size(tree) > QUICK_ENTRIES * 40:
             raise Slow
-        entries, below = _entries(repo, tree), _entries(repo, base)
-        converting = converting or convert.may_convert(repo, entries)
+        entries, below = _unlike(repo, tree, base)
+        rules = repo.entry(tree, convert.ATTRIBUTES) if tree and base else entries.get(convert.ATTRIBUTES)
+        converting = converting or convert.may_convert(repo, rules)
         converted = self._conversions(repo, root, patient) if converting else {}
         prefix = parent.path + b"/" if parent.path else b""
         for name, entry in entries.items():
