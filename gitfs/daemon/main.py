@@ -8,6 +8,7 @@ from collections.abc import MutableMapping, Sequence
 
 from gitfs import linux, logs, protocol
 from gitfs.config import Settings
+from gitfs.daemon.endings import HAND_OVER, LOST, RESTART, SIGNAL, STOP
 from gitfs.daemon.supervisor import Supervisor
 from gitfs.daemon.systemd import Systemd
 from gitfs.daemon.unit import WANTS_RESTART, group_id
@@ -17,8 +18,6 @@ from gitfs.layout import Layout
 from gitfs.processes import command, end_descendants, raise_file_limit, spawn_daemon
 
 RENEW, FOREGROUND = "GITFS_INTERNAL_RENEW", "GITFS_INTERNAL_FOREGROUND"
-# How a daemon ends. The first two take every mount away; the rest leave them up for the next daemon.
-STOP, LOST, RESTART, HAND_OVER, SIGNAL = "stop", "lost", "restart", "hand over", "signal"
 
 
 def _prepare(layout: Layout, settings: Settings) -> None:

@@ -39,10 +39,10 @@ def test_each_kill_and_a_restart_is_only_a_pause(own_host, repo, files):
                 reads[0] += 1
 
     def goes_on():
-        before = reads[0], own_host.requests()
-        eventually(lambda: running.done() or reads[0] > before[0] + 3)
+        requests, before = own_host.requests(), reads[0]
+        eventually(lambda: running.done() or reads[0] > before + 3)
         assert not running.done(), running.exception()
-        assert own_host.requests() > before[1]
+        assert own_host.requests() > requests
 
     running = in_background(rollout)
     try:

@@ -6,10 +6,9 @@ from typing import Any
 from gitfs.daemon import fsck
 from gitfs.daemon.api.base import Api
 from gitfs.daemon.caller import Caller
+from gitfs.daemon.endings import HAND_OVER, RESTART, STOP
 from gitfs.daemon.services import Services
 from gitfs.files import disk_usage
-
-STOP, RESTART, HAND_OVER = "stop", "restart", "hand over"
 
 
 class AdminApi(Api):
