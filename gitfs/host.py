@@ -49,7 +49,7 @@ def _git() -> Check:
         return Check("git", "failed", "git is not installed; install the git package")
     version = subprocess.run(["git", "version"], capture_output=True, text=True).stdout.strip()
     numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    return _check("git", numbers >= (2, 31), version, "install git 2.31 or later")
+    return _check("git", numbers >= (2, 32), version, "install git 2.32 or later")
 
 
 def _root(root: Path) -> Iterator[Check]:

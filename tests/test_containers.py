@@ -141,7 +141,7 @@ def test_signals_reach_the_command_and_its_death_is_the_status(machine, runtime)
 
 
 @pytest.mark.parametrize("runtime", [None, *RUNTIMES])
-def test_the_command_has_the_terminal_and_may_outlive_a_ctrl_c(root, runtime):
+def test_the_command_has_the_terminal_and_may_outlive_a_ctrl_c(machine, runtime):
     script = """
         trap 'n=$((n+1))' INT; test -t 0 -a -t 1 && echo terminal; until [ "$n" ]; do sleep 0.05; done
         echo interrupted; until read word; do :; done; echo "got $word"; exit 3
@@ -152,7 +152,7 @@ def test_the_command_has_the_terminal_and_may_outlive_a_ctrl_c(root, runtime):
     with (
         open(screen, "r+b", buffering=0) as keys,
         open(terminal),
-        root.running(*inside(root, runtime), "sh", "-c", script, **ends, **control) as process,
+        machine.running(*inside(machine, runtime), "sh", "-c", script, **ends, **control) as process,
     ):
         for wanted, typed in ((b"terminal", b"\x03"), (b"interrupted", b"word\n"), (b"got word", b"")):
             shown = b""
@@ -161,6 +161,17 @@ def test_the_command_has_the_terminal_and_may_outlive_a_ctrl_c(root, runtime):
                 shown += keys.read(1000)
             keys.write(typed)
     assert process.returncode == 3
+
+
+def test_stopping_gitfs_run_stops_a_command_in_bubblewrap(root):
+    with root.running(*inside(root, "bubblewrap"), "sh") as process:
+        assert tell(process, "echo ready") == "ready"
+        process.send_signal(signal.SIGTSTP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+        print("echo resumed", file=process.stdin, flush=True)
+        assert not select.select([process.stdout], [], [], 0.2)[0]
+        process.send_signal(signal.SIGCONT)
+        assert process.stdout.readline() == "resumed\n"
 
 
 @pytest.mark.parametrize("runtime", [None, *RUNTIMES])

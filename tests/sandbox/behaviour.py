@@ -216,7 +216,9 @@ def renames_one_hard_link_over_another():
 def shows_a_write_to_an_earlier_reader():
     with open("a", "rb", buffering=0) as reader:
         _overwrite("a", 0, b"FIRST")
-        return "ok" if reader.read() == b"FIRST\n" else "stale"
+        seen = (reader.read(), Path("a").read_bytes())
+    os.unlink("a")
+    return {0: "ok", 1: "stale", 2: "stale for later readers too"}[seen.count(b"first\n")]
 
 
 @check

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gitfs.sandbox.backends import KERNEL_OPTIONS
-from tests.hosts import new_host
+from tests.hosts import disks, new_host
 from tests.sandbox.behaviour import CHECKS, FILES
 from tests.support import run
 
@@ -30,18 +30,19 @@ PLACES = {
 _KERNEL = {"shows_a_write_to_an_earlier_mapping": "stale"}
 _NO_REDIRECT = {"renames_a_directory": "EXDEV", "git_moves_a_directory": "EXDEV"}
 _FUSE = _NO_REDIRECT | {
-    "shows_a_write_to_an_earlier_reader": "stale",
+    "shows_a_write_to_an_earlier_reader": "stale for later readers too",
     "takes_any_name": "EINVAL ENAMETOOLONG",
     "renames_a_directory_made_in_a_deleted_ones_place": "the deleted one comes back",
 }
+_NO_METACOPY = _KERNEL | {"renames_one_hard_link_over_another": "ESTALE"}
 DIFFERENCES = {
     "overlayfs": _KERNEL,
-    "overlayfs-without-metacopy": _KERNEL,
-    "overlayfs-without-xino": _KERNEL | {"has_one_device": "several"},
-    "overlayfs-userxattr": _KERNEL | _NO_REDIRECT,
+    "overlayfs-without-metacopy": _NO_METACOPY,
+    "overlayfs-without-xino": _NO_METACOPY | {"has_one_device": "several"},
+    "overlayfs-userxattr": _NO_METACOPY | _NO_REDIRECT,
     "fuse-overlayfs-as-root": _FUSE,
     "fuse-overlayfs": _FUSE,
-    "userns": _KERNEL | _NO_REDIRECT | {"renames_one_hard_link_over_another": "ESTALE"},
+    "userns": _NO_METACOPY | _NO_REDIRECT,
 }
 
 
@@ -81,19 +82,26 @@ def test_plain_disk(origin):
 
 def test_sandbox(place):
     """The suite's edits then test the patch and a fork, which are both made from the upper."""
-    listing = r"find . -path ./.git -prune -o -printf '%p %M %l\n' -type f -exec cksum {} + | sort | cksum"
+    listing = r"find . -path ./.git -prune -o -printf '%p %M %l\n' -type f -exec cksum {} + | sort"
     script = f"""
         pwd; start=$(git rev-parse HEAD); {shlex.join(SUITE)}
-        {listing}
+        {listing} > {place.folder}/listing
         git add -A; git diff --cached --binary $start > {place.folder}/expected.patch; echo written; cat
     """
     with place.running("test/suite@main", "--", "sh", "-ec", script) as process:
-        path, output, listed, _ = (process.stdout.readline().strip() for _ in range(4))
+        path, output, _ = (process.stdout.readline().strip() for _ in range(3))
         assert_found(output, DIFFERENCES[place.name])
         assert [row["backend"] for row in place.json("list") if row["path"] == path] == [PLACES[place.name][2]]
         assert place.client().sandbox(path).diff() == (place.folder / "expected.patch").read_bytes()
-        assert place.sh(place.out("fork", path), listing) == listed
+        assert place.sh(place.out("fork", path), f"{listing} | diff -a {place.folder}/listing - || :") == ""
     assert process.returncode == 0
+
+
+def test_chmod_copies_data_only_without_metacopy(place):
+    with place.running("test/suite", "--", "sh", "-ec", f"chmod 600 {next(iter(CHECKS))}/big; pwd; cat") as process:
+        (disk,) = disks(place, Path(process.stdout.readline().strip()).name)
+        (copy,) = disk.glob("upper/*/big")
+        assert (copy.stat().st_blocks * 512 < len(FILES["big"])) == (place.name == "overlayfs")
 
 
 def test_read_only(place):
