@@ -18,10 +18,10 @@ from gitfs.sandbox.backends import Backend, KernelOverlay, NamespaceOverlay
 from gitfs.sandbox.disk import Disk
 
 
-def choose_backend(layout: Layout, wanted: str | None) -> tuple[Backend, str]:
-    """On a full disk every trial mount fails, and the sandboxes that fill it need the back end that they have."""
+def choose_backend(layout: Layout, wanted: str | None, connection_is_new: bool) -> tuple[Backend, str]:
+    """The last choice stands while its mounts are up, and on a full disk, where every trial mount would fail."""
     note = layout.private / "backend.json"
-    if host.free_space(layout.private) <= host.LOW_DISK:
+    if not connection_is_new or host.free_space(layout.private) <= host.LOW_DISK:
         with contextlib.suppress(FileNotFoundError, GitfsError):
             if (last := read_record(note))["wanted"] == wanted and last["options"]:
                 return KernelOverlay(layout, last["options"]), last["why"]

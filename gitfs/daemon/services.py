@@ -43,7 +43,7 @@ class Services:
         self.views = Views(layout, self.store, table, supervisor.fds[0])
         self.states = States(self.store, self.cache, self.views, self.layers)
         self.warming = Warming(self.views, settings.warm_budget, settings.workers)
-        backend, self.backend_reason = recovery.choose_backend(layout, settings.backend)
+        backend, self.backend_reason = recovery.choose_backend(layout, settings.backend, supervisor.is_new)
         self.sandboxes = Sandboxes(layout, self.views, self.states, backend)
         self.monitor = Monitor(self.sandboxes, self.views, table, supervisor.board)
         self.upkeep = Upkeep(layout, self.store, self.cache, self.views, self.states)
