@@ -14,7 +14,7 @@ from gitfs.view import dotgit, manifest, nodes
 from gitfs.view.nodes import Node
 from gitfs.view.worktree import WorkTree
 
-CACHED_ENTRIES = 20_000
+CACHED_ENTRIES = 4_000
 
 
 class Listing:

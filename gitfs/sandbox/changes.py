@@ -1,4 +1,4 @@
-"""What differs between a directory and a tree. Names come from the upper, bytes from the merged mount.
+"""What differs between a directory and a tree. The upper says which names to look at.
 
 Git never runs on the sandbox. The changed files are copied to a scratch work tree, and git judges them there.
 """
@@ -42,6 +42,12 @@ def too_costly() -> InvalidInput:
         f"git was stopped, at {MAX_CPU_SECONDS} s of work on the changes or for lack of memory; "
         "remove large files, and patterns with many * from .gitignore and .gitattributes"
     )
+
+
+def _holds_data(upper: int, name: bytes) -> bool:
+    with contextlib.suppress(FileNotFoundError), open_regular(upper, name) as fd:
+        return not any(mark.endswith(".metacopy") for mark in os.listxattr(fd))
+    return False
 
 
 class Changes(ABC):
@@ -104,7 +110,9 @@ class Changes(ABC):
         if kind != stat.S_IFDIR:
             if old:
                 self._before[path] = old
-            if self._stage(directory, name, path, status):
+            # fuse-overlayfs can keep an edited file's old bytes in the page cache.
+            source = upper if old and upper is not None and _holds_data(upper, name) else directory
+            if self._stage(source, name, path, status):
                 self._after.add(path)
             return
         with contextlib.ExitStack() as stack:

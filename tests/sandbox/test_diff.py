@@ -120,6 +120,16 @@ def test_fuse_overlayfs_gives_the_same_patches(own_host, tmp_path, monkeypatch):
             assert box.diff() == real_patch(clone), script
 
 
+def test_an_old_reader_hides_no_edit_on_fuse_overlayfs(own_host, monkeypatch):
+    monkeypatch.setenv("GITFS_BACKEND", "fuse-overlayfs")
+    (origin := own_host.origin()).commit({"a": "old\n"})
+    with own_host.client().mount(origin.name, "main") as box, open(box.path / "a") as reader:
+        (box.path / "a").write_text("new\n")
+        os.posix_fadvise(reader.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        reader.read()
+        assert box.diff().endswith(b"-old\n+new\n")
+
+
 @pytest.mark.parametrize(
     "edits",
     [
