@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import itertools
+import mmap
 import os
 import random
+import re
 import statistics
 import threading
 import time
@@ -13,12 +15,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gitfs
-from gitfs.store.store import folder_name
 from tools.bench import generate, peers
 from tools.bench.bench import Bench, first_byte, remove, rg
 from tools.bench.inputs import Inputs, Repo, row_of
+from tools.bench.pages import frames
 from tools.bench.results import Row
-from tools.bench.timing import Failed, git, run, same, same_lines
+from tools.bench.timing import Failed, git, same, same_lines
 
 
 def _wide(inputs: Inputs) -> int:
@@ -30,8 +32,10 @@ def needs(inputs: Inputs) -> list[Repo]:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    for part in (_bursts, _reads_while_warming, _many, _page_cache):
+    for part in (_bursts, _reads_while_warming, _many):
         yield from part(bench)
+    if os.geteuid() == 0:
+        yield from _page_cache(bench)
 
 
 def _many(bench: Bench) -> Iterator[Row]:
@@ -138,28 +142,30 @@ def _reads_while_warming(bench: Bench) -> Iterator[Row]:
     )
 
 
-def _kernel_memory() -> tuple[int, int]:
-    """The page cache of files, and the slabs, which hold dentries and inodes."""
-    sizes = {name: int(size) << 10 for name, size, *_ in map(str.split, Path("/proc/meminfo").read_text().splitlines())}
-    return sizes["Cached:"] - sizes["Shmem:"], sizes["Slab:"]
+def _slabs() -> int:
+    return int(re.search(r"^Slab:\s*(\d+)", Path("/proc/meminfo").read_text(), re.MULTILINE)[1]) << 10
 
 
 def _page_cache(bench: Bench) -> Iterator[Row]:
+    """Counts physical pages, since the size of the whole page cache moves with all else on the machine."""
     repo, plain, count = bench.inputs.django(), bench.inputs.checkout(), bench.inputs.size(64, 3)
-    expected, page = rg(plain), os.sysconf("SC_PAGE_SIZE")
-    sizes = (int(line.split()[3]) for line in git(repo.mirror, "ls-tree", "-r", "-l", "main").splitlines())
-    one_copy = sum(-(-size // page) * page for size in sizes)
+    names = git(plain, "ls-files", "-z").decode().split("\0")[:-1:16]
+    names, expected = [name for name in names if (plain / name).stat().st_size], rg(plain)
     with bench.host() as host, contextlib.ExitStack() as stack:
-        run("cksum", *(bench.inputs.store / folder_name(repo.name)).glob("objects/pack/*"))  # not ours to count
-        before = _kernel_memory()
+        folders = [stack.enter_context(host.fs.mount(repo.name, "main")).path for _ in range(count)]
+        same_lines("rg", rg(folders[0]), expected)
+        before = _slabs()
         with bench.samples.read("searches"):
-            for _ in range(count):
-                same_lines("rg", rg(stack.enter_context(host.fs.mount(repo.name, "main")).path), expected)
-        cached, slabs = (now - then for now, then in zip(_kernel_memory(), before, strict=True))
-    if cached < 0.85 * one_copy and not bench.inputs.quick:
-        raise Failed("the page cache shrank during the measurement; run it on a quiet machine")
-    yield Row(
-        f"Growth of the page cache after `rg` in {count} sandboxes", cached, "one copy of the tree", one_copy, "B",
-        within=1.25, requests=bench.samples.requests("searches"),
-        note=f"dentries and inodes take {slabs / count / 1e6:.1f} MB more for each sandbox",
-    )  # fmt: skip
+            for folder in folders[1:]:
+                same_lines("rg", rg(folder), expected)
+        slabs = (_slabs() - before) / (count - 1)
+        held = stack.enter_context(frames(folders[0] / name for name in names))
+        for folder in folders[1:]:
+            with frames(folder / name for name in names) as more:
+                held |= more
+    with frames(plain / name for name in names) as one_copy:
+        yield Row(
+            f"Page cache for a sixteenth of the files, after `rg` in {count} sandboxes", len(held) * mmap.PAGESIZE,
+            "one checkout", len(one_copy) * mmap.PAGESIZE, "B", within=1, requests=bench.samples.requests("searches"),
+            note=f"counted after the first; the kernel's dentries and inodes take {slabs / 1e6:.1f} MB for each",
+        )  # fmt: skip
