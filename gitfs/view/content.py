@@ -17,6 +17,7 @@ from gitfs.view.nodes import Node, Slow
 
 # pygit2 holds the GIL while it inflates, so git inflates anything larger, once, into the cache.
 LARGE_BLOB = 1 << 20
+_STREAMING = ("-c", "core.bigFileThreshold=1m", "-c", "core.packedGitLimit=16m", "-c", "core.packedGitWindowSize=8m")
 
 
 class Content:
@@ -53,7 +54,7 @@ class Content:
 
         def make(result: Path) -> None:
             with open(result, "w+b") as file:
-                git(repo.path, "-c", "core.bigFileThreshold=1m", "cat-file", "blob", oid.hex(), stdout=file)
+                git(repo.path, *_STREAMING, "cat-file", "blob", oid.hex(), stdout=file)
                 file.seek(0)
                 header = hashlib.sha1(b"blob %d\0" % node.size, usedforsecurity=False)
                 if hashlib.file_digest(file, lambda: header).digest() != oid:
