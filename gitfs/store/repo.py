@@ -3,6 +3,7 @@
 import hashlib
 import re
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -23,6 +24,8 @@ _MODES = {b"%o" % mode: mode for mode in (DIRECTORY, FILE, EXECUTABLE, SYMLINK, 
 _TYPES = {1: b"commit", 2: b"tree", 3: b"blob", 4: b"tag"}
 _ENTRY = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
 _UNSAFE = re.compile(rb"\.{0,2}\Z|\.git\Z|[^/]*/|.{256}", re.DOTALL | re.IGNORECASE)
+
+REOPEN_AFTER = 5.0
 
 T = TypeVar("T")
 
@@ -60,17 +63,26 @@ class Repo:
     def __init__(self, name: str, path: Path) -> None:
         self.name = name
         self.path = path
-        self._odb = pygit2.Odb(str(path / "objects"))
+        self._open: pygit2.Odb | None = None
+        self._opened = 0.0
+        self._objects()
+
+    def _objects(self, afresh: bool = False) -> pygit2.Odb:
+        """libgit2 caches up to 16 MiB of delta bases for each pack, until nothing has that pack open."""
+        if afresh or time.monotonic() - self._opened > REOPEN_AFTER:
+            self._open, self._opened = None, time.monotonic()
+        if (odb := self._open) is None:
+            odb = self._open = pygit2.Odb(str(self.path / "objects"))
+        return odb
 
     def _call(self, method: Callable[[pygit2.Odb, pygit2.Oid], T], oid: bytes) -> T:
         failures = (KeyError, ValueError, OSError, pygit2.GitError)
         try:
-            return method(self._odb, pygit2.Oid(raw=oid))
+            return method(self._objects(), pygit2.Oid(raw=oid))
         except failures:
             pass
         try:  # packs may have been merged or mended since they were opened
-            self._odb = pygit2.Odb(str(self.path / "objects"))
-            return method(self._odb, pygit2.Oid(raw=oid))
+            return method(self._objects(afresh=True), pygit2.Oid(raw=oid))
         except failures as error:
             raise self.damaged(oid, "missing" if isinstance(error, KeyError) else str(error)) from None
 
@@ -151,7 +163,7 @@ class Repo:
         name, suffix = split_rev(rev)
         if is_sha(name) and not suffix:
             try:
-                if self._odb.read_header(pygit2.Oid(hex=name))[0] == pygit2.enums.ObjectType.COMMIT:
+                if self._objects().read_header(pygit2.Oid(hex=name))[0] == pygit2.enums.ObjectType.COMMIT:
                     return name.lower()
             except (KeyError, pygit2.GitError):
                 pass
