@@ -47,7 +47,8 @@ class Keeper:
 
         def start(end: int) -> Popen[bytes]:
             fds = [end, table, board_fd]
-            return spawn("gitfs.fuse.worker", layout.root, store, *fds, fds=fds)
+            env = {"MALLOC_ARENA_MAX": "1", **os.environ}  # or each thread's heap keeps its own peak
+            return spawn("gitfs.fuse.worker", layout.root, store, *fds, fds=fds, env=env)
 
         self._pool = Pool(workers, start, self._poller, self._board, self._answered)
 
