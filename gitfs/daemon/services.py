@@ -103,6 +103,7 @@ class Services:
         deadline = time.monotonic() + 2
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
+        self.monitor.save_faults()
 
     def _disk_usage(self) -> dict[str, int]:
         """Measured again only when the last figure is ten times as old as it took to get."""

@@ -1,5 +1,6 @@
 """Reading one repository of the store."""
 
+import contextlib
 import hashlib
 import re
 import stat
@@ -158,15 +159,21 @@ class Repo:
     def has_parents(self, commit: str) -> bool:
         return self.read(bytes.fromhex(commit), b"commit")[46:53] == b"parent "
 
+    def _resolve_plainly(self, name: str) -> str | None:
+        """A full SHA, a branch or a tag, without the cost of starting git. Git gets all that is in doubt."""
+        with contextlib.suppress(KeyError, ValueError, OSError, pygit2.GitError):
+            if is_sha(name):
+                kind = self._objects().read_header(pygit2.Oid(hex=name))[0]
+                return name.lower() if kind == pygit2.enums.ObjectType.COMMIT else None
+            repository = pygit2.Repository(str(self.path), pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
+            return str(repository.lookup_reference_dwim(name).peel(pygit2.Commit).id)
+        return None
+
     def resolve(self, rev: str) -> str | None:
         """The commit that `rev` names, or None."""
         name, suffix = split_rev(rev)
-        if is_sha(name) and not suffix:
-            try:
-                if self._objects().read_header(pygit2.Oid(hex=name))[0] == pygit2.enums.ObjectType.COMMIT:
-                    return name.lower()
-            except (KeyError, pygit2.GitError):
-                pass
+        if not suffix and (commit := self._resolve_plainly(name)):
+            return commit
         try:
             return git(self.path, "rev-parse", "--verify", f"{name}^{{commit}}{suffix}").decode().strip()
         except GitFailed as error:
