@@ -30,6 +30,7 @@ def main() -> None:
     loop = Loop(int(channel))
     pyfuse3.init(Operations(loop, Board(int(board_fd)), listings, content), f"/dev/fd/{channel}", set())
     gc.freeze()
+    gc.set_threshold(50_000)  # listings are many small tuples, and hold no cycles
     trio.run(loop.run, lambda: os._exit(0))  # a thread's half-done work is safe to drop
 
 
