@@ -32,18 +32,10 @@ class Remote(http.server.ThreadingHTTPServer):
             self.answering.set()
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        repo = self.path[1:].partition("/info/refs")[0]
-        self.server.fetches.append(repo)
-        self.server.times.append(time.monotonic())
-        self.server.answering.wait()
-        if statuses := self.server.statuses.get(repo):
-            self._answer(statuses.pop(0), {"WWW-Authenticate": 'Basic realm="test"'}, b"")
-        else:
-            self.do_POST()
+class GitHandler(http.server.BaseHTTPRequestHandler):
+    """Real `git http-backend`, on the server's `folder`."""
 
-    def do_POST(self):
+    def serve_git(self):
         path, _, query = self.path.partition("?")
         env = {
             "PATH": os.environ["PATH"],
@@ -59,9 +51,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         request = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         head, _, body = run("git", "http-backend", env=env, input=request, check=False).stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
-        self._answer(int(headers.pop("Status", "200")[:3]), headers, body)
+        self.reply(int(headers.pop("Status", "200")[:3]), headers, body)
 
-    def _answer(self, status, headers, body):
+    def reply(self, status, headers, body):
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, value)
@@ -69,4 +61,18 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, *_):
-        """Requests are in `Remote.fetches`."""
+        """Say nothing."""
+
+
+class _Handler(GitHandler):
+    def do_GET(self):
+        repo = self.path[1:].partition("/info/refs")[0]
+        self.server.fetches.append(repo)
+        self.server.times.append(time.monotonic())
+        self.server.answering.wait()
+        if statuses := self.server.statuses.get(repo):
+            self.reply(statuses.pop(0), {"WWW-Authenticate": 'Basic realm="test"'}, b"")
+        else:
+            self.serve_git()
+
+    do_POST = GitHandler.serve_git

@@ -120,7 +120,7 @@ def status(as_json: bool) -> None:
 def doctor(as_json: bool) -> None:
     """Check this host, and say how to cure what is wrong. Starts no daemon."""
     from gitfs import host
-    from gitfs.sandbox import backends, enter
+    from gitfs.sandbox import enter, probe
 
     channel = common.channel()
     running = _is_running(channel)
@@ -133,7 +133,7 @@ def doctor(as_json: bool) -> None:
                 name, why = now["backend"], now["backend_reason"]
             else:
                 channel.layout.create()
-                backend, why = backends.choose(channel.layout, channel.settings.backend)
+                backend, why = probe.choose(channel.layout, channel.settings.backend)
                 name = backend.name
             checks.append(host.Check("backend", "ok", f"{name}: {why}"))
             checks.append(host.Check("run", "ok", enter.describe(channel.settings, name)))

@@ -13,7 +13,7 @@ from gitfs.errors import GitfsError, HostError
 from gitfs.files import read_record, write_record
 from gitfs.layout import Layout
 from gitfs.logs import log
-from gitfs.sandbox import backends
+from gitfs.sandbox import probe
 from gitfs.sandbox.backends import Backend, KernelOverlay, NamespaceOverlay
 from gitfs.sandbox.disk import Disk
 
@@ -25,7 +25,7 @@ def choose_backend(layout: Layout, wanted: str | None, connection_is_new: bool) 
         with contextlib.suppress(FileNotFoundError, GitfsError):
             if (last := read_record(note))["wanted"] == wanted and last["options"]:
                 return KernelOverlay(layout, last["options"]), last["why"]
-    backend, why = backends.choose(layout, wanted)
+    backend, why = probe.choose(layout, wanted)
     with contextlib.suppress(OSError):
         options = backend.options if isinstance(backend, KernelOverlay) else None
         write_record(note, {"wanted": wanted, "options": options, "why": why}, durable=False)

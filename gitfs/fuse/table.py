@@ -19,7 +19,7 @@ import lmdb
 from gitfs.files import fd_path
 from gitfs.view.nodes import next_id
 
-_MAP_SIZE = 32 << 30  # address space; only pages in use take memory
+_MAP_SIZE = 8 << 30  # address space; only pages in use take memory
 
 
 def _key(node: int) -> bytes:

@@ -13,10 +13,10 @@ from gitfs.config import Settings
 from gitfs.errors import HostError
 from gitfs.files import fd_path, opened, try_lock
 from gitfs.layout import Layout
-from gitfs.sandbox import backends
+from gitfs.sandbox import backends, probe
 from gitfs.sandbox.disk import Disk
 
-OPTIONS = backends.KERNEL_OPTIONS[-1]
+OPTIONS = probe.KERNEL_OPTIONS[-1]
 
 
 def obstacle(settings: Settings) -> str | None:
@@ -29,10 +29,10 @@ def obstacle(settings: Settings) -> str | None:
     if not os.access(layout.tmp, os.W_OK):
         return "the daemon is another user's"
     try:
-        with backends.trial(layout) as (disk, lower, target):
+        with probe.trial(layout) as (disk, lower, target):
             # Without `volatile`, unmounting would sync the whole disk.
             with _holder(disk, [lower], target, f"{OPTIONS},volatile", read_only=False) as pid:
-                backends.exercise(Path(f"/proc/{pid}/root{target}"), OPTIONS)
+                probe.exercise(Path(f"/proc/{pid}/root{target}"), OPTIONS)
             os.waitpid(pid, 0)
     except OSError as error:
         return f"an overlay does not work in a user namespace ({error.strerror})"

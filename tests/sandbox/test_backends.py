@@ -7,7 +7,7 @@ import pytest
 
 from gitfs.errors import InvalidInput
 from gitfs.layout import Layout
-from gitfs.sandbox import backends
+from gitfs.sandbox import probe
 from tests.support import GITFS, run
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="a kernel overlay on the host needs root")
@@ -20,16 +20,16 @@ def layout(tmp_path):
 
 
 def test_options_that_the_kernel_rejects_are_passed_over_and_the_loss_is_stated(layout, monkeypatch):
-    monkeypatch.setattr(backends, "KERNEL_OPTIONS", ("nosuchoption=on", *backends.KERNEL_OPTIONS[1:]))
-    backend, why = backends.choose(layout, None)
-    assert backend.options == backends.KERNEL_OPTIONS[1]
+    monkeypatch.setattr(probe, "KERNEL_OPTIONS", ("nosuchoption=on", *probe.KERNEL_OPTIONS[1:]))
+    backend, why = probe.choose(layout, None)
+    assert backend.options == probe.KERNEL_OPTIONS[1]
     assert "without metacopy" in why and "without xino" not in why
     assert os.listdir(layout.tmp) == []
 
 
 def test_fuse_overlayfs_is_the_last_resort(layout, monkeypatch):
-    monkeypatch.setattr(backends, "KERNEL_OPTIONS", ("nosuchoption=on",))
-    backend, why = backends.choose(layout, None)
+    monkeypatch.setattr(probe, "KERNEL_OPTIONS", ("nosuchoption=on",))
+    backend, why = probe.choose(layout, None)
     assert backend.name == "fuse-overlayfs" and "Invalid argument" in why
 
 
@@ -42,4 +42,4 @@ def test_root_of_a_user_namespace_gets_userxattr(layout):
 @pytest.mark.parametrize("setting", ["aufs", "userns", "overlayfs:upperdir=/elsewhere"])
 def test_only_known_settings_are_taken(layout, setting):
     with pytest.raises(InvalidInput, match="unknown"):
-        backends.choose(layout, setting)
+        probe.choose(layout, setting)

@@ -11,12 +11,13 @@ import pytest
 
 import gitfs
 from gitfs.names import name_of, redact
+from tests.remote import GitHandler
 from tests.support import run, write
 
 TOKEN = "ghp_" + "s3cret" * 4
 
 
-class Handler(http.server.BaseHTTPRequestHandler):
+class Handler(GitHandler):
     """`git http-backend` behind a password. It repeats a wrong one, as careless servers do."""
 
     def do_GET(self):
@@ -29,32 +30,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.reply(401, {"WWW-Authenticate": 'Basic realm="test"'}, b"")
         if given not in (f"me:{TOKEN}", f"{TOKEN}:", f"me:p@ss/{TOKEN}"):
             return self.reply(403, {"Content-Type": "text/plain"}, f"bad login {given}".encode())
-        path, _, query = self.path.partition("?")
-        env = os.environ | {
-            "GIT_PROJECT_ROOT": str(self.server.folder),
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
-            "REQUEST_METHOD": self.command,
-            "PATH_INFO": path,
-            "QUERY_STRING": query,
-            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
-        }
-        request = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        head, _, body = run("git", "http-backend", env=env, input=request, check=False).stdout.partition(b"\r\n\r\n")
-        headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
-        return self.reply(int(headers.pop("Status", "200")[:3]), headers, body)
+        return self.serve_git()
 
     do_POST = do_GET
-
-    def reply(self, status, headers, body):
-        self.send_response(status)
-        for key, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(key, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture
