@@ -20,6 +20,7 @@ from gitfs.view.manifest import Manifest
 HOLD_SECONDS = 3600
 MAX_HOLDS = 4096
 FRESH_SECONDS = 30
+MOUNT_SECONDS = 0.005  # for the mount that asked for the warming to return first
 
 
 class _Hold(NamedTuple):
@@ -57,11 +58,14 @@ class Warming:
         assert view.base
         paths = [str(self._views.mount_path(name)) for name in (view.base, view.id)]
         steps += () if self._is_fresh(view.base) else ("base",)
-        command = ["nice", "-n19", sys.executable, "-I", "-S", warm.__file__, str(budget), *paths, *steps]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-            self._running.add(process)
-            used = int(process.communicate()[0] or budget)
-            self._running.discard(process)
+        if steps:
+            command = ["nice", "-n19", sys.executable, "-I", "-S", warm.__file__, str(budget), *paths, *steps]
+            with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+                self._running.add(process)
+                used = int(process.communicate()[0] or budget)
+                self._running.discard(process)
+        else:  # a top view alone is less work than starting a process
+            used = warm.fill(budget, *paths)
         if used < budget:
             self._warmed[view.id] = time.monotonic()
             if "base" in steps:
@@ -84,7 +88,7 @@ class Warming:
 
     def mounted(self, view: Manifest) -> None:
         self._release(view.id)
-        if view.tree != view.base_tree and not self._is_fresh(view.id):
+        if not self._is_fresh(view.id) and self._could_stand_out(view):
             self._match_base(view)
             self._warmed[view.id] = time.monotonic()
             with self._lock:
@@ -93,6 +97,14 @@ class Warming:
                 self._queued.add(view.id)
             self._views.pin(view.id)
             self._background.submit(self._finish, view)
+
+    def _could_stand_out(self, view: Manifest) -> bool:
+        """Bases share files too. Where history is hidden, what sets a commit apart may be a planted bug."""
+        if view.tree != view.base_tree:
+            return True
+        if view.git and view.git.history == "ancestors":
+            return False
+        return any(other.repo == view.repo and other.tree != view.tree for other in self._views.all())
 
     def _match_base(self, view: Manifest) -> None:
         """Cache the files that differ from the base if, and only if, those that they replace are cached."""
@@ -109,6 +121,7 @@ class Warming:
     def _finish(self, view: Manifest) -> None:
         """Siblings read each other's base: only when all of it is cached does no gap point anywhere."""
         try:
+            time.sleep(MOUNT_SECONDS)
             with self._turn:
                 if self._views.pins(view.id) > 1:
                     self._warm(view, self._budget)

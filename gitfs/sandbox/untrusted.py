@@ -11,28 +11,36 @@ from gitfs.files import fd_path, opened
 from gitfs.store.repo import MAX_DEPTH
 
 
-@contextlib.contextmanager
-def _open_kind(parent: int, name: str | bytes, kind: int) -> Iterator[int]:
+def _changed(name: str | bytes) -> FileNotFoundError:
     """What is no longer of the kind that was listed counts as gone."""
-    with opened(name, os.O_PATH | os.O_NOFOLLOW, parent) as handle:
-        if stat.S_IFMT(os.fstat(handle).st_mode) != kind:
-            raise FileNotFoundError(errno.ENOENT, "it changed while it was being read", name)
-        try:
-            fd = os.open(fd_path(handle), os.O_RDONLY | os.O_NONBLOCK)
-        except PermissionError:
-            raise InvalidInput(f"{os.fsdecode(name)!r} in the sandbox is unreadable; chmod u+r it") from None
+    return FileNotFoundError(errno.ENOENT, "it changed while it was being read", name)
+
+
+@contextlib.contextmanager
+def _reading(name: str | bytes, path: str | bytes, flags: int, parent: int | None = None) -> Iterator[int]:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags, dir_fd=parent)
+    except PermissionError:
+        raise InvalidInput(f"{os.fsdecode(name)!r} in the sandbox is unreadable; chmod u+r it") from None
+    except OSError as error:
+        raise _changed(name) if error.errno in (errno.ENOTDIR, errno.ELOOP) else error from None
     try:
         yield fd
     finally:
         os.close(fd)
 
 
-def open_regular(parent: int, name: str | bytes) -> contextlib.AbstractContextManager[int]:
-    return _open_kind(parent, name, stat.S_IFREG)
+@contextlib.contextmanager
+def open_regular(parent: int, name: str | bytes) -> Iterator[int]:
+    with opened(name, os.O_PATH | os.O_NOFOLLOW, parent) as handle:
+        if not stat.S_ISREG(os.fstat(handle).st_mode):
+            raise _changed(name)
+        with _reading(name, fd_path(handle), 0) as fd:
+            yield fd
 
 
 def open_directory(parent: int, name: str | bytes) -> contextlib.AbstractContextManager[int]:
-    return _open_kind(parent, name, stat.S_IFDIR)
+    return _reading(name, name, os.O_DIRECTORY | os.O_NOFOLLOW, parent)
 
 
 def names(directory: int) -> list[bytes]:

@@ -51,16 +51,15 @@ class Warmer:
                     self.read(f"{folder}/{name}")
 
 
-def main() -> None:
-    budget, base, top, *steps = sys.argv[1:]
-    warmer = Warmer(int(budget))
+def fill(budget: int, base: str, top: str, *steps: str) -> int:
+    warmer = Warmer(budget)
     if "base" in steps:
         warmer.tree(base)
     warmer.tree(top, base)
     if "git" in steps:
         warmer.git(f"{top}/.git")
-    print(warmer.used)
+    return warmer.used
 
 
 if __name__ == "__main__":
-    main()
+    print(fill(int(sys.argv[1]), *sys.argv[2:]))

@@ -27,6 +27,7 @@ _ENTRY = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
 _UNSAFE = re.compile(rb"\.{0,2}\Z|\.git\Z|[^/]*/|.{256}", re.DOTALL | re.IGNORECASE)
 
 REOPEN_AFTER = 5.0
+_COMPARED_TREES = 512  # how many are kept, and how many entries each may have
 
 T = TypeVar("T")
 
@@ -66,12 +67,13 @@ class Repo:
         self.path = path
         self._open: pygit2.Odb | None = None
         self._opened = 0.0
+        self._compared: dict[bytes | None, dict[bytes, tuple[bytes, bytes]]] = {}
         self._objects()
 
     def _objects(self, afresh: bool = False) -> pygit2.Odb:
         """libgit2 caches up to 16 MiB of delta bases for each pack, until nothing has that pack open."""
         if afresh or time.monotonic() - self._opened > REOPEN_AFTER:
-            self._open, self._opened = None, time.monotonic()
+            self._open, self._opened, self._compared = None, time.monotonic(), {}
         if (odb := self._open) is None:
             odb = self._open = pygit2.Odb(str(self.path / "objects"))
         return odb
@@ -118,8 +120,19 @@ class Repo:
 
     def unlike(self, first: bytes | None, second: bytes | None) -> tuple[dict[bytes, Entry], dict[bytes, Entry]]:
         """The entries of each tree that the other does not have."""
-        one, other = self._raw_tree(first).items(), self._raw_tree(second).items()
-        return (_safe(one - other), _safe(other - one)) if other else (_safe(one), {})
+        if second is None:
+            return self.tree(first), {}
+        one, other = self._compared_tree(first).items(), self._compared_tree(second).items()
+        return _safe(one - other), _safe(other - one)
+
+    def _compared_tree(self, oid: bytes | None) -> dict[bytes, tuple[bytes, bytes]]:
+        """One tree is compared with several bases, and one base with many trees."""
+        if (raw := self._compared.get(oid)) is None:
+            if len(self._compared) > _COMPARED_TREES:
+                self._compared = {}
+            if len(raw := self._raw_tree(oid)) <= _COMPARED_TREES:
+                self._compared[oid] = raw
+        return raw
 
     def subtree(self, entry: Entry | None) -> dict[bytes, Entry]:
         return self.tree(entry.oid) if entry and entry.mode == DIRECTORY else {}

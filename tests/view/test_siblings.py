@@ -107,3 +107,11 @@ def test_mount_options_name_nothing_of_the_task(host, fs, origin, siblings):
         options = [line[3] for line in lines if line[1] in (str(first.path), str(box.path))]
     assert len(options) == 2 and len(options[0]) == len(options[1])
     assert not any(word in text for text in options for word in (origin.name, str(host.root), siblings[1][:8]))
+
+
+def test_a_commit_with_a_base_of_its_own_is_cached_whole_too(fs, origin, siblings):
+    distant = origin.commit({".gitattributes": "* -text\n"})
+    with fs.mount(origin.name, siblings[0], history="tip") as first:
+        run("rg", "value", ".", cwd=first.path)
+        with fs.mount(origin.name, distant, history="tip") as box:
+            eventually(lambda: all(cached(box).values()), 60)
