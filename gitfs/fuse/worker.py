@@ -1,5 +1,6 @@
 """A worker: pyfuse3 on one end of the keeper's socket pair. It keeps nothing that another cannot rebuild."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -20,8 +21,15 @@ from gitfs.store.store import Store
 from gitfs.view.content import Content
 
 
+@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
+def _log_for_libfuse(level: int, template: bytes, arguments: int) -> None:
+    if not template.startswith(b"short "):  # how it reports that the keeper has gone
+        logs.log("warning", "libfuse complained", why=os.fsdecode(template).strip())
+
+
 def main() -> None:
     logs.start("worker")
+    ctypes.CDLL(pyfuse3.__file__).fuse_set_log_func(_log_for_libfuse)
     root, store_path, channel, table_fd, board_fd = sys.argv[1:]
     layout, table = Layout(Path(root)), Table(int(table_fd))
     store, cache = Store(Path(store_path), layout.staging), Cache(layout.cache, layout.tmp)
@@ -30,7 +38,7 @@ def main() -> None:
     loop = Loop(int(channel))
     pyfuse3.init(Operations(loop, Board(int(board_fd)), listings, content), f"/dev/fd/{channel}", set())
     gc.freeze()
-    gc.set_threshold(50_000)  # listings are many small tuples, and hold no cycles
+    gc.set_threshold(50_000, 0, 0)  # seldom, since listings are many small tuples, but then of every age
     trio.run(loop.run, lambda: os._exit(0))  # a thread's half-done work is safe to drop
 
 

@@ -141,4 +141,6 @@ class WorkTree:
         root = self.root(view)
         place = Place(*root.ref)._replace(base=None)
         trees = visit(root._replace(ref=tuple(place)), place.root)
-        return index.encode(entries, trees)
+        data = index.encode(entries, trees)
+        entries.clear()  # `visit` refers to itself, and would keep them until the collector ran
+        return data

@@ -118,6 +118,7 @@ def test_the_system_service(own_host, repo, as_root, tmp_path):
         service.control("start", "gitfs")
         assert machine.run("cat", f"{path}/log") == "x" * 6 and "+xxxxxx" in service.gitfs("diff", path)
         entries = machine.run("journalctl", "--identifier=gitfs", "--priority=6..6", "--output=cat").splitlines()
+        assert [entry for entry in entries if not entry.startswith("{")] == []
         assert "ready" in {json.loads(entry)["event"] for entry in entries}
         service.gitfs("daemon", "stop")
         eventually(lambda: service.show("ActiveState") == "inactive")

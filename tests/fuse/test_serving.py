@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import os
 import random
 import signal
@@ -145,3 +146,11 @@ def test_an_edited_file_does_not_depend_on_another_view_that_shares_its_inode(ow
     eventually(lambda: len(os.listdir(own_host.root / "private/views")) == 2)
     own_host.cli("daemon", "restart")  # or the keeper would remember the freed directory
     assert (child.path / "d/shared").read_text() == (box.path / "d/shared").read_text() == "edited"
+
+
+def test_workers_whose_keeper_dies_write_only_json(own_host):
+    own_host.client().status()
+    workers = own_host.pids("worker")
+    os.kill(own_host.pids("keeper")[0], signal.SIGKILL)
+    eventually(lambda: not set(workers) & set(own_host.processes()), 60)
+    assert all(json.loads(line)["event"] for line in own_host.log().splitlines())
