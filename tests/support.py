@@ -38,6 +38,12 @@ def eventually(condition, seconds=15):
     return result
 
 
+def logged_events(lines) -> set[str]:
+    """Every line must be JSON, but for libfuse's own when the keeper is killed while a worker replies."""
+    unsent = ("fuse: writing device: Broken pipe", "fuse: writing device: Connection reset")
+    return {json.loads(line)["event"] for line in lines if not line.startswith(unsent) and "fuse_reply_" not in line}
+
+
 def write(folder, files):
     """Each value is text, bytes, None to delete, ("link", target) or ("exec", content)."""
     for name, content in files.items():

@@ -21,7 +21,6 @@ from gitfs.store.store import Store
 from gitfs.view.content import Content
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
 def _log_for_libfuse(level: int, template: bytes, arguments: int) -> None:
     if not template.startswith(b"short "):  # how it reports that the keeper has gone
         logs.log("warning", "libfuse complained", why=os.fsdecode(template).strip())
@@ -29,7 +28,8 @@ def _log_for_libfuse(level: int, template: bytes, arguments: int) -> None:
 
 def main() -> None:
     logs.start("worker")
-    ctypes.CDLL(pyfuse3.__file__).fuse_set_log_func(_log_for_libfuse)
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)(_log_for_libfuse)
+    ctypes.CDLL(pyfuse3.__file__).fuse_set_log_func(callback)
     root, store_path, channel, table_fd, board_fd = sys.argv[1:]
     layout, table = Layout(Path(root)), Table(int(table_fd))
     store, cache = Store(Path(store_path), layout.staging), Cache(layout.cache, layout.tmp)

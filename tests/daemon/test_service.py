@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.daemon.booted import USER, booted
-from tests.support import GITFS, eventually, run
+from tests.support import GITFS, eventually, logged_events, run
 
 AWKWARD = "a b%h$HOME'\"\\é"
 # For each line that it is sent, an uncached read and a write, on files that stay open.
@@ -118,8 +118,7 @@ def test_the_system_service(own_host, repo, as_root, tmp_path):
         service.control("start", "gitfs")
         assert machine.run("cat", f"{path}/log") == "x" * 6 and "+xxxxxx" in service.gitfs("diff", path)
         entries = machine.run("journalctl", "--identifier=gitfs", "--priority=6..6", "--output=cat").splitlines()
-        assert [entry for entry in entries if not entry.startswith("{")] == []
-        assert "ready" in {json.loads(entry)["event"] for entry in entries}
+        assert "ready" in logged_events(entries)
         service.gitfs("daemon", "stop")
         eventually(lambda: service.show("ActiveState") == "inactive")
         assert service.is_gone()

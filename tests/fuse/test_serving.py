@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import json
 import os
 import random
 import signal
@@ -14,7 +13,7 @@ import pytest
 
 import gitfs
 from tests import trees
-from tests.support import eventually, git
+from tests.support import eventually, git, logged_events
 
 
 def test_a_thousand_uncached_readers_at_once(fs, origin):
@@ -153,4 +152,4 @@ def test_workers_whose_keeper_dies_write_only_json(own_host):
     workers = own_host.pids("worker")
     os.kill(own_host.pids("keeper")[0], signal.SIGKILL)
     eventually(lambda: not set(workers) & set(own_host.processes()), 60)
-    assert all(json.loads(line)["event"] for line in own_host.log().splitlines())
+    assert "ready" in logged_events(own_host.log().splitlines())
