@@ -25,6 +25,17 @@ def try_lock(path: Path) -> int | None:
     return fd
 
 
+def is_locked(path: Path) -> bool:
+    """Whether someone holds `try_lock`'s lock."""
+    with opened(path, os.O_RDWR | os.O_CREAT) as fd:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        fcntl.flock(fd, fcntl.LOCK_UN)  # closing is not enough: another thread may have forked
+        return False
+
+
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[int]:
     """Exclude other threads and processes. The lock file exists only while it is wanted."""

@@ -11,7 +11,7 @@ from typing import IO
 
 from gitfs import host, linux, protocol
 from gitfs.errors import Denied, HostError
-from gitfs.files import try_lock
+from gitfs.files import is_locked, try_lock
 from gitfs.fuse import connection
 from gitfs.layout import Layout
 from gitfs.processes import DETACH, of_root, spawn_daemon
@@ -40,12 +40,7 @@ def is_running(layout: Layout) -> bool:
     """Whether a daemon runs, or is about to again."""
     if not _is_ours(layout) or _restarter(layout) == "systemd":
         return _restarter(layout) is not None
-    for path in (layout.daemon_lock, layout.keeper_lock):
-        if path.exists():
-            if (lock := try_lock(path)) is None:
-                return True
-            os.close(lock)
-    return False
+    return any(path.exists() and is_locked(path) for path in (layout.daemon_lock, layout.keeper_lock))
 
 
 def outwait_deleted_root(layout: Layout) -> None:

@@ -12,7 +12,7 @@ from subprocess import Popen
 
 from gitfs import protocol
 from gitfs.errors import HostError
-from gitfs.files import try_lock
+from gitfs.files import is_locked, try_lock
 from gitfs.fuse import board, connection
 from gitfs.fuse.keeper import LEAVE, REVIVE
 from gitfs.layout import Layout
@@ -35,12 +35,6 @@ def _meet(layout: Layout, word: bytes) -> tuple[socket.socket, int, list[int]] |
     return None
 
 
-def keeper_runs(layout: Layout) -> bool:
-    if (lock := try_lock(layout.keeper_lock)) is not None:
-        os.close(lock)
-    return lock is None
-
-
 def _close(fds: Sequence[int]) -> None:
     for fd in fds:
         os.close(fd)
@@ -58,7 +52,7 @@ class Supervisor:
         self._thread: threading.Thread | None = None
         self.fds = list(inherited)
         deadline = time.monotonic() + 2 * HUNG_AFTER
-        while not self.fds and keeper_runs(layout):
+        while not self.fds and is_locked(layout.keeper_lock):
             if met := _meet(layout, self._word):
                 met[0].close()
                 self.fds = met[2]
@@ -120,7 +114,7 @@ class Supervisor:
                 self.board.numbers[board.KEEPER] = met[1]
                 with met[0] as self._channel:
                     self._stay_with(met[0])
-            elif beat == self.board.numbers[board.HEARTBEAT] and keeper_runs(self._layout):
+            elif beat == self.board.numbers[board.HEARTBEAT] and is_locked(self._layout.keeper_lock):
                 self._signal(self.keeper, signal.SIGKILL)
             time.sleep(0.002 if not self._child or (self._child.poll() or 0) <= 0 else 0.5)
         return None
@@ -160,7 +154,7 @@ class Supervisor:
     def _end_keeper(self, pid: int) -> None:
         self._signal(pid, signal.SIGTERM)
         deadline = time.monotonic() + 70
-        while keeper_runs(self._layout):
+        while is_locked(self._layout.keeper_lock):
             if time.monotonic() > deadline:
                 self._signal(pid, signal.SIGKILL)
             time.sleep(0.005)

@@ -7,8 +7,9 @@ import resource
 import struct
 import subprocess
 import threading
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gitfs import linux
@@ -20,10 +21,31 @@ from gitfs.sandbox import quota
 from gitfs.sandbox.disk import Disk
 
 _IN_DELETE_SELF, _IN_UNMOUNT = 0x400, 0x2000
+BUSY_SECONDS = 2
 
 
 def _in_use(path: str, holder: str = "a process has a file or its working directory in it") -> Busy:
     return Busy(f"{path} is in use: {holder}, and would keep the old tree; end it first, or fork a new sandbox")
+
+
+def _patiently(unmount: Callable[[], bool]) -> bool:
+    """Try until it works. Any child between fork and exec has its parent's files, and keeps a mount busy."""
+    deadline, pause = time.monotonic() + BUSY_SECONDS, 0.001
+    while not unmount():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(pause := min(2 * pause, 0.05))
+    return True
+
+
+def _unmount_if_unused(target: str) -> bool:
+    try:
+        linux.umount(target, linux.UMOUNT_NOFOLLOW)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        return False
+    return True
 
 
 class Backend(ABC):
@@ -104,10 +126,11 @@ class KernelOverlay(Backend):
             finally:
                 os.close(root)
             try:
-                linux.umount(target, linux.UMOUNT_NOFOLLOW)
-            except OSError as error:
+                if not _patiently(lambda: _unmount_if_unused(target)):
+                    raise _in_use(path)
+            except BaseException:
                 os.close(clone)
-                raise _in_use(path) if error.errno == errno.EBUSY else error from None
+                raise
             # Namespaces that follow ours have dropped it by now; any other that has it is a container.
             if pid := linux.foreign_holder(disk.source):
                 linux.attach_mount(clone, target)
@@ -202,7 +225,7 @@ class FuseOverlay(Backend):
         os.close(root)
         if pid := linux.foreign_holder(disk.source):
             raise _in_use(path, f"the container of process {pid} has it bound")
-        if self._unmount(path, lazily=False):
+        if not _patiently(lambda: not self._unmount(path, lazily=False)):
             raise _in_use(path)
 
     def is_live(self, disk: Disk) -> bool:

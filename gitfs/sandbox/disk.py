@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gitfs import linux
-from gitfs.files import fd_path, try_lock
+from gitfs.files import fd_path, is_locked
 
 
 @dataclass
@@ -28,9 +28,7 @@ class Disk:
         return self.path / "lock"
 
     def is_locked(self) -> bool:
-        if (lock := try_lock(self.lock)) is not None:
-            os.close(lock)
-        return lock is None
+        return is_locked(self.lock)
 
     @property
     def view_link(self) -> Path:

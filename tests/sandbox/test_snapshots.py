@@ -395,6 +395,32 @@ def test_reset_is_refused_while_something_would_keep_the_old_tree(box, user, tmp
     assert not (box.path / "edit").exists()
 
 
+@needs_root
+@pytest.mark.parametrize("backend", ["overlayfs", "fuse-overlayfs"])
+def test_reset_is_not_refused_for_a_child_that_is_just_starting(own_host, monkeypatch, backend):
+    """Between fork and exec, a child of the daemon or of the caller has a copy of each open file."""
+    monkeypatch.setenv("GITFS_BACKEND", backend)
+    fs, origin, done = own_host.client(), own_host.origin(), threading.Event()
+    box = fs.mount(origin.name, origin.commit(FILES))
+
+    def start_children(other):
+        while not done.is_set():
+            other.diff()
+            run("true")
+
+    write(box.path, {"new": "new\n"})
+    with ThreadPoolExecutor(3) as pool:
+        starters = [pool.submit(start_children, box.fork()) for _ in range(3)]
+        try:
+            for _ in range(100):
+                write(box.path, {"edit": "edit\n"})
+                box.reset()
+                assert not (box.path / "edit").exists()
+        finally:
+            done.set()
+    assert not any(starter.exception() for starter in starters)
+
+
 def edit(rng, folders):
     """Make one random change in each folder; it must succeed in all or fail alike."""
     model = dump(folders[0])
