@@ -12,7 +12,7 @@ import pytest
 
 import gitfs
 from tests.remote import Remote
-from tests.support import eventually, write
+from tests.support import eventually, unless_evicted, write
 from tests.task_rows import read_everything, rows_for
 
 
@@ -152,6 +152,7 @@ async def test_a_cancelled_prefetch_begins_no_other_repo(host, remote):
     assert remote.fetches == [rows[0]["repo"]]
 
 
+@unless_evicted
 @on_both
 async def test_lookahead_takes_plain_and_async_sources(host):
     def plain(rows):

@@ -8,7 +8,7 @@ import pytest
 
 import gitfs
 from tests.remote import Remote
-from tests.support import eventually, run
+from tests.support import eventually, run, unless_evicted
 from tests.task_rows import read_everything, rows_for, write_rows
 
 
@@ -17,6 +17,7 @@ def collated(rows):
     return {column: [row[column] for row in rows] for column in rows[0]}
 
 
+@unless_evicted
 def test_each_batch_is_warm_when_it_is_yielded(host, fs):
     batches = [rows_for(host.origin(), 2, files=200) for _ in range(2)]
     for batch in fs.lookahead(batches, steps=0):
@@ -24,6 +25,7 @@ def test_each_batch_is_warm_when_it_is_yielded(host, fs):
     assert read_everything(host, fs.mount_task(rows_for(host.origin(), 1, files=200)[0])) > 100
 
 
+@unless_evicted
 def test_the_next_batch_is_warmed_while_this_one_runs(own_host):
     first, second = (rows_for(own_host.origin(), 1, files=200)[0] for _ in range(2))
     fs, options = own_host.client(), {"history": "tip", "branch": "work"}
@@ -89,15 +91,17 @@ def test_the_sources_error_comes_after_its_batches(fs, origin):
     assert seen == rows
 
 
+@unless_evicted
 def test_other_columns_and_layers_are_prepared(host, fs, origin):
     (row,) = rows_for(origin, 1, files=200)
     fs.create_layer("ahead", from_dir=origin.path, base=f"{origin.name}@main")
     options = {"columns": {"repo": "project"}, "layers": {origin.name: "ahead"}}
     (row,) = fs.lookahead([{"project": origin.name, "base_commit": row["base_commit"]}], **options)
     with fs.mount_task(row, **options) as box:
-        assert read_everything(host, box) < 15
+        requests = read_everything(host, box)
     list(fs.lookahead([row], **options))
     fs.remove_layer("ahead")
+    assert requests < 15
 
 
 def test_past_the_budget_batches_come_cold(own_host, monkeypatch):

@@ -13,7 +13,7 @@ import pytest
 import gitfs
 from gitfs import prefetch
 from tests.remote import Remote
-from tests.support import GITFS, eventually, git
+from tests.support import GITFS, eventually, git, unless_evicted
 from tests.task_rows import read_everything, rows_for, write_rows
 
 
@@ -169,6 +169,7 @@ def test_prefetched_repos_outlive_gc_and_the_remote(own_host, monkeypatch):
     assert [fs.mount_task(row).commit for row in rows] == [row["base_commit"] for row in rows]
 
 
+@unless_evicted
 def test_warm_leaves_almost_nothing_to_ask(host, fs, tmp_path):
     cold, warm = (rows_for(host.origin(), 2, files=300) for _ in range(2))
     assert host.json("prefetch", write_rows(tmp_path, warm), "--warm")["over_budget"] == 0

@@ -7,7 +7,7 @@ import pytest
 
 from gitfs import linux
 from gitfs.files import opened
-from tests.support import dump, eventually, run
+from tests.support import dump, eventually, run, unless_evicted
 
 FILES = {f"pkg{n % 10}/sub{n % 3}/m{n}.py": f"value = {n:03}\n" for n in range(300)}
 BUG = "pkg7/sub2/m17.py"
@@ -33,6 +33,7 @@ def cached(box):
     return found
 
 
+@unless_evicted
 def test_a_sibling_costs_few_requests(host, fs, origin, siblings, tmp_path):
     with fs.mount(origin.name, siblings[0], history="tip") as box:
         run("rg", "value", ".", cwd=box.path)
@@ -73,6 +74,7 @@ def test_no_stat_field_or_listing_singles_out_a_change(fs, origin, siblings):
         assert len({(stat.S_IMODE(pack.st_mode), pack.st_nlink, pack.st_mtime) for pack in packs}) == 1
 
 
+@unless_evicted
 def test_the_changed_file_is_cached_like_the_rest(fs, origin, siblings):
     with fs.mount(origin.name, siblings[0], history="tip") as first:
         run("rg", "value", ".", cwd=first.path)
@@ -86,11 +88,12 @@ def test_the_changed_file_is_cached_like_the_rest(fs, origin, siblings):
             assert packs == {False}
 
 
+@unless_evicted
 def test_siblings_of_a_cold_base_end_up_cached_whole(fs, origin, siblings):
     with fs.mount(origin.name, siblings[0]) as first:
         assert set(cached(first).values()) == {False}
         with fs.mount(origin.name, siblings[1]) as box:
-            eventually(lambda: all(cached(box).values()) and all(cached(first).values()), 60)
+            eventually(lambda: all(cached(box).values()) and all(cached(first).values()), 30)
 
 
 def test_what_a_sibling_lacks_cannot_be_reached(fs, origin, siblings):
@@ -109,9 +112,10 @@ def test_mount_options_name_nothing_of_the_task(host, fs, origin, siblings):
     assert not any(word in text for text in options for word in (origin.name, str(host.root), siblings[1][:8]))
 
 
+@unless_evicted
 def test_a_commit_with_a_base_of_its_own_is_cached_whole_too(fs, origin, siblings):
     distant = origin.commit({".gitattributes": "* -text\n"})
     with fs.mount(origin.name, siblings[0], history="tip") as first:
         run("rg", "value", ".", cwd=first.path)
         with fs.mount(origin.name, distant, history="tip") as box:
-            eventually(lambda: all(cached(box).values()), 60)
+            eventually(lambda: all(cached(box).values()), 30)

@@ -11,7 +11,7 @@ import pytest
 import gitfs
 from gitfs.store.repo import MAX_DEPTH
 from tests import trees
-from tests.support import dump, git, run
+from tests.support import dump, git, run, unless_evicted
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -124,6 +124,7 @@ def test_times_follow_content_and_suit_zip(fs, origin, tmp_path):
     assert times[0] == times[2] and abs(times[0] - times[1]) >= 1 and max(times) < time.time()
 
 
+@unless_evicted
 def test_mounting_reads_nothing_and_a_cached_view_asks_nothing(host, fs, origin):
     commit = origin.commit({f"d{n % 40}/f{n}": f"needle {n}\n" for n in range(400)})
     fs.fetch(origin.name)
