@@ -1,4 +1,4 @@
-"""Locks, atomic writes and versioned records."""
+"""Locks, atomic writes, versioned records and whole folders."""
 
 import contextlib
 import fcntl
@@ -6,7 +6,7 @@ import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -136,7 +136,13 @@ def sweep(parent: Path) -> None:
                 remove_tree(path)
 
 
+def disk_usages(folders: Sequence[Path]) -> dict[Path, int]:
+    """Bytes of disk under each folder that still exists. Files that vanish meanwhile are not counted."""
+    listing = b"".join(os.fsencode(folder) + b"\0" for folder in folders)
+    output = subprocess.run(["du", "-0sxB1", "--files0-from=-"], input=listing, capture_output=True).stdout
+    lines = (line.split(b"\t", 1) for line in output.split(b"\0")[:-1])
+    return {Path(os.fsdecode(path)): int(size) for size, path in lines}
+
+
 def disk_usage(path: Path) -> int:
-    """Bytes of disk under `path`. Files that vanish meanwhile are not counted."""
-    output = subprocess.run(["du", "-sxB1", "--", str(path)], capture_output=True).stdout
-    return int(output.split()[0]) if output else 0
+    return disk_usages([path]).get(path, 0)

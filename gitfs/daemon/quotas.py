@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gitfs import host
 from gitfs.daemon.sandboxes import Box, Sandboxes
+from gitfs.files import disk_usage, disk_usages
 from gitfs.sandbox import quota
 from gitfs.units import format_size
 
@@ -71,7 +72,7 @@ class Quotas:
 
     def enforce(self, boxes: list[Box]) -> None:
         limited = [(box, box.disk, limit) for box in boxes if (limit := box.record.quota)]
-        sizes = quota.measure([disk.upper for _, disk, _ in limited]) if limited else {}
+        sizes = disk_usages([disk.upper for _, disk, _ in limited]) if limited else {}
         for box, disk, limit in limited:
             size = sizes.get(disk.upper, 0)
             room = limit - size - self._unlinked[disk.source]
@@ -85,5 +86,5 @@ class Quotas:
                 # A file that was made during one freeze is caught by the next.
                 if (room < 0 and not stopped) or (stopped and size != stopped.size):
                     self._sandboxes.backends[box.record.backend].stop_writes(disk)
-                    size = quota.measure([disk.upper]).get(disk.upper, 0)
+                    size = disk_usage(disk.upper)
                     self._stopped[disk.source] = _Stopped(size, time.time())

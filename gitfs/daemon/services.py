@@ -18,12 +18,12 @@ from gitfs.daemon.upkeep import Upkeep
 from gitfs.daemon.views import Views
 from gitfs.daemon.warming import Warming
 from gitfs.errors import GitfsError
+from gitfs.files import disk_usages
 from gitfs.fuse import board
 from gitfs.fuse.table import Table
 from gitfs.layout import Layout
 from gitfs.logs import log
 from gitfs.processes import rotate_log
-from gitfs.sandbox.quota import measure
 from gitfs.sandbox.shelf import Shelf
 from gitfs.store.cache import Cache
 from gitfs.store.store import Store
@@ -111,7 +111,7 @@ class Services:
             layout = self.layout
             folders = {"store": self.store.path, "cache": layout.cache, "sandboxes": layout.disks}
             folders |= {"snapshots": layout.snapshots, "layers": layout.layers}
-            sizes = measure(list(folders.values()))
+            sizes = disk_usages(list(folders.values()))
             self._disk = (
                 start + 10 * (time.monotonic() - start),
                 {use: sizes.get(at, 0) for use, at in folders.items()},

@@ -5,8 +5,7 @@ import fcntl
 import os
 import stat
 import struct
-import subprocess
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from gitfs import linux
@@ -51,7 +50,7 @@ def is_spent(folder: Path) -> bool:
 
 
 def unlinked_files(sources: Collection[str]) -> Iterator[tuple[str, int]]:
-    """The files of these overlays that are open but have no name, which `measure` cannot see.
+    """The files of these overlays that are open but have no name, which `disk_usages` cannot see.
 
     Each comes once, as its overlay's source and a descriptor that is good until the next.
     """
@@ -82,14 +81,6 @@ def _links_to_unlinked(pid: str) -> Iterator[str]:
 def empty(fd: int) -> None:
     with contextlib.suppress(OSError):
         os.truncate(fd_path(fd), 0)
-
-
-def measure(folders: Sequence[Path]) -> dict[Path, int]:
-    """Bytes of disk under each folder that still exists."""
-    listing = b"".join(os.fsencode(folder) + b"\0" for folder in folders)
-    output = subprocess.run(["du", "-0sxB1", "--files0-from=-"], input=listing, capture_output=True).stdout
-    lines = (line.split(b"\t", 1) for line in output.split(b"\0")[:-1])
-    return {Path(os.fsdecode(path)): int(size) for size, path in lines}
 
 
 def _change_all(folder: Path, add: int = 0, remove: int = 0) -> None:
