@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import os
 import re
 import stat
@@ -17,7 +16,7 @@ from gitfs.sandbox.copy import Copier
 from gitfs.sandbox.shelf import sync_tree
 from gitfs.sandbox.untrusted import lstat, names, open_directory
 from gitfs.store.git import git
-from gitfs.store.repo import DIRECTORY, EXECUTABLE, FILE, GITLINK, Entry, Repo
+from gitfs.store.repo import DIRECTORY, EXECUTABLE, FILE, GITLINK, Entry, Repo, blob_id
 from gitfs.view.nodes import LAYER_ERA
 
 MAX_TRACKED_BYTES = 64 << 30
@@ -211,11 +210,9 @@ def _copies_of_sources(sources: dict[bytes, tuple[bytes, int]], statuses: dict[s
     found = {}
     for path, status in sorted(statuses.items()):
         # Every `pip install -e .` copies the licence into its metadata.
-        if stat.S_ISREG(status.st_mode) and status.st_size in sizes and ".dist-info/" not in path:
-            header = hashlib.sha1(b"blob %d\0" % status.st_size, usedforsecurity=False)
-            with open(path, "rb") as file:
-                if original := sources.get(hashlib.file_digest(file, header.copy).digest()):
-                    found[path] = os.fsdecode(original[0])
+        may_be_copy = stat.S_ISREG(status.st_mode) and status.st_size in sizes and ".dist-info/" not in path
+        if may_be_copy and (original := sources.get(blob_id(path))):
+            found[path] = os.fsdecode(original[0])
     return found
 
 

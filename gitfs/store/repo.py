@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import re
 import stat
 import time
@@ -45,6 +46,13 @@ class Damaged(GitfsError):
 class Entry(NamedTuple):
     mode: int
     oid: bytes
+
+
+def blob_id(path: str | Path) -> bytes:
+    """The id that a file's bytes have as a blob. `pygit2.hashfile` would hold the GIL."""
+    with open(path, "rb") as file:
+        header = hashlib.sha1(b"blob %d\0" % os.fstat(file.fileno()).st_size, usedforsecurity=False)
+        return hashlib.file_digest(file, header.copy).digest()
 
 
 def _canonical(mode: bytes) -> int:

@@ -11,6 +11,7 @@ from pathlib import Path
 from gitfs.errors import GitfsError
 from gitfs.files import remove_tree, scratch
 from gitfs.store import git, packs
+from gitfs.store.repo import blob_id
 from gitfs.store.store import Store, folder_name
 from gitfs.store.transport import Access
 
@@ -25,8 +26,8 @@ def repo_damage(path: Path) -> str | None:
     return git.reason(b"\n".join(lines[:2])) if result.returncode and lines else None
 
 
-def _sha1(path: Path, start: int, size: int, prefix: bytes = b"") -> bytes:
-    digest = hashlib.sha1(prefix, usedforsecurity=False)
+def _sha1(path: Path, start: int, size: int) -> bytes:
+    digest = hashlib.sha1(usedforsecurity=False)
     with open(path, "rb") as file:
         file.seek(start)
         while size > 0 and (chunk := file.read(min(size, 1 << 20))):
@@ -51,8 +52,7 @@ def is_sound_pack(path: Path) -> bool:
 
 def is_sound_cache_file(path: Path) -> bool:
     if path.parent.name == "blobs":
-        size = path.stat().st_size
-        return _sha1(path, 0, size, b"blob %d\0" % size).hex() == path.name
+        return blob_id(path).hex() == path.name
     return is_sound_pack(path) if path.parent.name.startswith(("runs", "objects")) else path.stat().st_size > 0
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import os
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from gitfs.files import opened
 from gitfs.layout import Layout
 from gitfs.store.cache import Cache
 from gitfs.store.git import git
-from gitfs.store.repo import Damaged
+from gitfs.store.repo import Damaged, blob_id
 from gitfs.store.store import Store
 from gitfs.view import nodes
 from gitfs.view.nodes import Node, Slow
@@ -53,12 +52,10 @@ class Content:
         repo, oid = self._store.open(node.ref[0]), node.ref[1]
 
         def make(result: Path) -> None:
-            with open(result, "w+b") as file:
+            with open(result, "wb") as file:
                 git(repo.path, *_STREAMING, "cat-file", "blob", oid.hex(), stdout=file)
-                file.seek(0)
-                header = hashlib.sha1(b"blob %d\0" % node.size, usedforsecurity=False)
-                if hashlib.file_digest(file, lambda: header).digest() != oid:
-                    raise repo.damaged(oid, "wrong checksum")
+            if blob_id(result) != oid:
+                raise repo.damaged(oid, "wrong checksum")
 
         self._cache.get(repo.name, "blobs", oid.hex(), make)
 
