@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gitfs
-from gitfs.sandbox.layers import MAX_LISTED
+from gitfs.sandbox.capture import MAX_LISTED
 from tests.support import dump, git, run, write
 
 FILES = {"pkg/code.py": "VALUE = 1\n", "tox.ini": "[tox]\n", "obsolete": "old\n", "tool": "#!/bin/sh\n"}

@@ -14,7 +14,7 @@ from gitfs.daemon.record import Lease, Record
 from gitfs.daemon.sandboxes import check_id
 from gitfs.errors import Busy, Denied, HostError, InvalidInput
 from gitfs.files import disk_usage, fsync, opened, scratch
-from gitfs.sandbox import layers
+from gitfs.sandbox.capture import Source, capture
 from gitfs.sandbox.copy import Copier
 from gitfs.sandbox.shelf import Shelf
 
@@ -101,7 +101,7 @@ class ShelfApi(Api):
         with self._sandboxes.holding(caller, sandbox) as box, self._sandboxes.root(box) as root:
             self._services.monitor.check(box)
             view = self._services.views[box.record.view]
-            source = layers.Source(root, box.record.path, (view.uid, view.gid))
+            source = Source(root, box.record.path, (view.uid, view.gid))
             return self._capture(caller, id, name, view.repo, box.record.commit, source)
 
     def layer_from_dir(
@@ -118,7 +118,7 @@ class ShelfApi(Api):
         self._services.layers.made_by(name, id)
         with self._states.holding(repo), self._readable(caller, os.path.join("/", path)) as fd:
             commit = self._store.resolve(repo, rev, self._access(caller, remote, env))
-            return self._capture(caller, id, name, repo, commit, layers.Source(fd, path, self._owner(caller, None)))
+            return self._capture(caller, id, name, repo, commit, Source(fd, path, self._owner(caller, None)))
 
     @contextlib.contextmanager
     def _readable(self, caller: Caller, path: str) -> Iterator[int]:
@@ -147,7 +147,7 @@ class ShelfApi(Api):
         name: str,
         repo: str,
         commit: str,
-        source: layers.Source,
+        source: Source,
     ) -> dict[str, Any]:
         shelf, record = self._services.layers, self._stamp(caller, request)
         with self._sandboxes.claiming(f"layer {name}"):
@@ -156,7 +156,7 @@ class ShelfApi(Api):
                     raise InvalidInput("another layer has this request's id; use gitfs.Client")
                 with shelf.adding(name, record) as folder:
                     tmp = self._services.layout.tmp
-                    record |= layers.capture(self._store.open(repo), commit, source, folder, tmp)
+                    record |= capture(self._store.open(repo), commit, source, folder, tmp)
             return _describe(shelf.get(name))
 
     def layers(self, caller: Caller) -> list[dict[str, Any]]:
