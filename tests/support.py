@@ -11,18 +11,12 @@ import sys
 import time
 from pathlib import Path
 
-import pytest
-
 import gitfs
 from gitfs import linux
 
 GIT_ENV = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
 IDENTITY = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
 GITFS = [sys.executable, "-m", "gitfs"]
-
-# Only for tests that need pages to stay cached. A kernel that reclaims ahead of need (DAMON) drops even fresh ones
-# now and then, with memory to spare. Such a test must start each try from new repos.
-unless_evicted = pytest.mark.flaky(reruns=3, reruns_delay=2, only_rerun="AssertionError")
 
 
 def run(*command, check=True, timeout=60, **options):

@@ -11,8 +11,9 @@ import anyio
 import pytest
 
 import gitfs
+from tests.marks import unless_evicted
 from tests.remote import Remote
-from tests.support import eventually, unless_evicted, write
+from tests.support import eventually, write
 from tests.task_rows import read_everything, rows_for
 
 

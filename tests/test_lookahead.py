@@ -7,8 +7,9 @@ import threading
 import pytest
 
 import gitfs
+from tests.marks import unless_evicted
 from tests.remote import Remote
-from tests.support import eventually, run, unless_evicted
+from tests.support import eventually, run
 from tests.task_rows import read_everything, rows_for, write_rows
 
 

@@ -12,8 +12,9 @@ import pytest
 
 import gitfs
 from gitfs import prefetch
+from tests.marks import unless_evicted
 from tests.remote import Remote
-from tests.support import GITFS, eventually, git, unless_evicted
+from tests.support import GITFS, eventually, git
 from tests.task_rows import read_everything, rows_for, write_rows
 
 

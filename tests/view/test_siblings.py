@@ -7,7 +7,8 @@ import pytest
 
 from gitfs import linux
 from gitfs.files import opened
-from tests.support import dump, eventually, run, unless_evicted
+from tests.marks import unless_evicted
+from tests.support import dump, eventually, run
 
 FILES = {f"pkg{n % 10}/sub{n % 3}/m{n}.py": f"value = {n:03}\n" for n in range(300)}
 BUG = "pkg7/sub2/m17.py"

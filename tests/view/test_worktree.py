@@ -11,7 +11,8 @@ import pytest
 import gitfs
 from gitfs.store.repo import MAX_DEPTH
 from tests import trees
-from tests.support import dump, git, run, unless_evicted
+from tests.marks import unless_evicted
+from tests.support import dump, git, run
 
 
 @pytest.mark.parametrize("seed", range(8))

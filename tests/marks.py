@@ -1,0 +1,7 @@
+"""Marks for tests. They are apart from `support`, which programs without pytest import."""
+
+import pytest
+
+# Only for tests that need pages to stay cached. A kernel that reclaims ahead of need (DAMON) drops even fresh ones
+# now and then, with memory to spare. Such a test must start each try from new repos.
+unless_evicted = pytest.mark.flaky(reruns=3, reruns_delay=2, only_rerun="AssertionError")
