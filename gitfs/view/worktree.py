@@ -10,7 +10,8 @@ from typing import NamedTuple
 from gitfs.store.cache import Cache
 from gitfs.store.repo import DIRECTORY, GITLINK, MAX_DEPTH, MAX_TREE_ENTRIES, SYMLINK, Damaged, Entry, Repo
 from gitfs.store.store import Store
-from gitfs.view import convert, index, nodes
+from gitfs.view import convert, nodes
+from gitfs.view.index import IndexEntry, cached_tree, encode
 from gitfs.view.manifest import Manifest
 from gitfs.view.nodes import Node, Slow
 
@@ -120,27 +121,25 @@ class WorkTree:
 
     def index(self, view: Manifest) -> bytes:
         """An index that holds each file's stat data, so that git finds a new sandbox clean without reading it."""
-        entries: list[index.IndexEntry] = []
-
-        def visit(parent: Node, oid: bytes) -> bytes:
-            before, subtrees = len(entries), []
-            if before > MAX_TREE_ENTRIES:
-                raise self._store.open(view.repo).too_large()
-            for entry, node in self._children(view, parent, patient=True):
-                assert entry
-                if entry.mode == DIRECTORY:
-                    subtrees.append(visit(node, entry.oid))
-                elif node.kind == nodes.BLOB:
-                    stat_data = (node.size, node.mtime, nodes.identify(node, self._salt)[0])
-                    entries.append(index.IndexEntry(node.path, *entry, *stat_data, node.uid, node.gid))
-                else:
-                    entries.append(index.IndexEntry(node.path, *entry))
-            count = len(entries) - before
-            return index.cached_tree(parent.name, oid, count, list(filter(None, subtrees))) if count else b""
-
+        entries: list[IndexEntry] = []
         root = self.root(view)
         place = Place(*root.ref)._replace(base=None)
-        trees = visit(root._replace(ref=tuple(place)), place.root)
-        data = index.encode(entries, trees)
-        entries.clear()  # `visit` refers to itself, and would keep them until the collector ran
-        return data
+        trees = self._add_entries(view, root._replace(ref=tuple(place)), place.root, entries)
+        return encode(entries, trees)
+
+    def _add_entries(self, view: Manifest, parent: Node, oid: bytes, entries: list[IndexEntry]) -> bytes:
+        """Append all that is below `parent`, and return its part of the index's tree cache."""
+        before, subtrees = len(entries), []
+        if before > MAX_TREE_ENTRIES:
+            raise self._store.open(view.repo).too_large()
+        for entry, node in self._children(view, parent, patient=True):
+            assert entry
+            if entry.mode == DIRECTORY:
+                subtrees.append(self._add_entries(view, node, entry.oid, entries))
+            elif node.kind == nodes.BLOB:
+                stat_data = (node.size, node.mtime, nodes.identify(node, self._salt)[0])
+                entries.append(IndexEntry(node.path, *entry, *stat_data, node.uid, node.gid))
+            else:
+                entries.append(IndexEntry(node.path, *entry))
+        count = len(entries) - before
+        return cached_tree(parent.name, oid, count, list(filter(None, subtrees))) if count else b""
