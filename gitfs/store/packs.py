@@ -97,7 +97,7 @@ class Packer:
         chain = ["", *self._git("rev-list", "--first-parent", "--reverse", commit).decode().split()]
         depth_of = {sha: depth for depth, sha in enumerate(chain)}
         folder = self._cache.folder(self._repo.name, self._runs)
-        names = [name.partition("-") for name in (os.listdir(folder) if folder.is_dir() else [])]
+        names = (entry.name.partition("-") for entry in (os.scandir(folder) if folder.is_dir() else ()))
         built = sorted((depth_of[a], depth_of[b]) for a, _, b in names if a in depth_of and b in depth_of)
         depth, run = len(chain) - 1, RUN
         while depth // run > MAX_PACKS - 12:
