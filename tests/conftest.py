@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,12 @@ def clean_environment():
         for key, value in {**GIT_ENV, "GITFS_CONFIG": os.devnull, "GITFS_REMOTE": "/nonexistent/{repo}"}.items():
             patch.setenv(key, value)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores SIGINT, and so would the children that tests send a Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextlib.contextmanager
