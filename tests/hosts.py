@@ -53,11 +53,16 @@ class HostOf(Host):
 
 
 @contextlib.contextmanager
-def new_host(*, rootless=False, shared=False, **settings):
-    """`settings` are environment variables."""
+def new_host(*, rootless=False, shared=False, exposed=False, **settings):
+    """`settings` are environment variables.
+
+    With `exposed`, root's commands run where any user can reach our programs, even from a checkout in a closed folder.
+    """
     with contextlib.ExitStack() as stack:
-        if rootless:
+        if rootless or exposed:
             user = stack.enter_context(ordinary_user(shared=shared))
+            if not rootless:
+                user = user._replace(uid=0, gid=0, prefix=user.as_root)
             host = HostOf(user.home, user, settings)
         else:
             host = HostOf(Path(tempfile.mkdtemp(prefix="gitfs-test-")), None, settings)

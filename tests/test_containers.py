@@ -24,8 +24,11 @@ COLD = {f"cold/{number}": f"{number}\n" * 50_000 for number in range(4)}
 
 
 @contextlib.contextmanager
-def _machine(rootless, shared=True):
-    with new_host(rootless=rootless, shared=shared, PATH=f"{Path(sys.executable).parent}:{runtimes.PATH}") as host:
+def _machine(rootless, shared=True, exposed=False):
+    if not rootless and os.geteuid():
+        pytest.skip("this test needs root")
+    path = f"{Path(sys.executable).parent}:{runtimes.PATH}"
+    with new_host(rootless=rootless, shared=shared, exposed=exposed, PATH=path) as host:
         podman = host.folder / "podman"
         host.prefix += [f"{key}={value}" for key, value in runtimes.podman_settings(podman).items()]
         host.prefix.append(f"APPTAINER_CONFIGDIR={host.folder}/apptainer")
@@ -44,9 +47,13 @@ def _machine(rootless, shared=True):
 
 @pytest.fixture(scope="module")
 def root():
-    if os.geteuid():
-        pytest.skip("this test needs root")
     with _machine(rootless=False) as host:
+        yield host
+
+
+@pytest.fixture(scope="module")
+def exposed_root():
+    with _machine(rootless=False, exposed=True) as host:
         yield host
 
 
@@ -63,7 +70,8 @@ def machine(request):
 
 @pytest.fixture(autouse=True)
 def release_all(request):
-    hosts = [request.getfixturevalue(name) for name in ("machine", "root") if name in request.fixturenames]
+    names = ("machine", "root", "exposed_root")
+    hosts = [request.getfixturevalue(name) for name in names if name in request.fixturenames]
     yield
     assert not [line for host in hosts for line in host.clear()]
 
@@ -222,10 +230,10 @@ def test_running_containers_see_no_error_across_restarts_and_kills(machine):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-def test_the_container_runs_as_the_owner(root, runtime):
+def test_the_container_runs_as_the_owner(exposed_root, runtime):
     script = "id -u; id -g; echo x > new; git add new; git status --porcelain"
     owner = "65534:65534" if runtime == "apptainer" else "1234:5678"  # Apptainer wants a user that the host knows
-    seen = root.out("run", *inside(root, runtime, "--owner", owner), "sh", "-ec", script)
+    seen = exposed_root.out("run", *inside(exposed_root, runtime, "--owner", owner), "sh", "-ec", script)
     assert seen.splitlines() == [*owner.split(":"), "A  new"]
 
 
