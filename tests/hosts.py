@@ -7,6 +7,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from gitfs import linux
 from tests.rootless import ordinary_user
 from tests.support import GITFS, Host, run
@@ -58,6 +60,8 @@ def new_host(*, rootless=False, shared=False, exposed=False, **settings):
 
     With `exposed`, root's commands run where any user can reach our programs, even from a checkout in a closed folder.
     """
+    if not rootless and os.geteuid():
+        pytest.skip("this test needs root")
     with contextlib.ExitStack() as stack:
         if rootless or exposed:
             user = stack.enter_context(ordinary_user(shared=shared))

@@ -25,8 +25,6 @@ COLD = {f"cold/{number}": f"{number}\n" * 50_000 for number in range(4)}
 
 @contextlib.contextmanager
 def _machine(rootless, shared=True, exposed=False):
-    if not rootless and os.geteuid():
-        pytest.skip("this test needs root")
     path = f"{Path(sys.executable).parent}:{runtimes.PATH}"
     with new_host(rootless=rootless, shared=shared, exposed=exposed, PATH=path) as host:
         podman = host.folder / "podman"

@@ -54,8 +54,6 @@ def commit_files(origin):
 def place(request):
     """A host with test/suite, whose tip is served as a thin view over its parent's."""
     rootless, setting, _ = PLACES[request.param]
-    if not rootless and os.geteuid():
-        pytest.skip("this back end needs root")
     with new_host(rootless=rootless, GITFS_BACKEND=setting) as host:
         origin = host.origin("test/suite")
         commit_files(origin)
