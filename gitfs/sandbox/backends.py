@@ -119,7 +119,7 @@ class KernelOverlay(Backend):
     def detach_unused(self, disk: Disk, root: int) -> int:
         with contextlib.ExitStack() as stack:
             try:
-                folder, name = os.path.split(path := os.readlink(fd_path(root)))
+                name = os.path.basename(path := os.readlink(fd_path(root)))
                 target = f"{fd_path(stack.enter_context(opened(f'{fd_path(root)}/..', os.O_PATH)))}/{name}"
                 self._watch(disk, root)
                 clone = linux.clone_mount(root)
@@ -136,7 +136,7 @@ class KernelOverlay(Backend):
                 linux.attach_mount(clone, target)
                 disk.mount_id = linux.mount_id(clone)
                 os.close(clone)
-                raise _in_use(os.path.join(folder, name), f"the container of process {pid} has it bound")
+                raise _in_use(path, f"the container of process {pid} has it bound")
             return clone
 
     def is_live(self, disk: Disk) -> bool:
